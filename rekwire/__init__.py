@@ -1,0 +1,63 @@
+"""Model-free KWIK reinforcement learning.
+
+A KWIK ("knows what it knows") regressor predicts within ε or answers λ, "I don't know". REKWIRE runs one for
+each stage of an episode and explores where it hears λ. In code λ is ``None``, and counts of it are ``unknowns``.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rekwire import envs, features, regressors, theory
+    from rekwire.agents import E3, ClassicRekwire, DelayedQ, KwikRMax, QLearning, Rekwire, RMax
+    from rekwire.envs import Task
+    from rekwire.experiment import Comparison, Result, compare, load, plots, run
+    from rekwire.regressors import check_regressor
+    from rekwire.theory import audit, budgeted_values, certify, meter
+
+__all__ = [
+    "E3",
+    "ClassicRekwire",
+    "Comparison",
+    "DelayedQ",
+    "KwikRMax",
+    "QLearning",
+    "RMax",
+    "Rekwire",
+    "Result",
+    "Task",
+    "audit",
+    "budgeted_values",
+    "certify",
+    "check_regressor",
+    "compare",
+    "envs",
+    "features",
+    "load",
+    "meter",
+    "plots",
+    "regressors",
+    "run",
+    "theory",
+]
+
+_SUBPACKAGES = ("regressors", "features", "envs", "agents", "experiment", "theory")
+
+
+def __getattr__(name: str) -> object:
+    # numba and Gymnasium take most of a second to import, so nothing loads until it is asked for.
+    if name in _SUBPACKAGES:
+        return import_module(f"rekwire.{name}")
+    if name in __all__:
+        for subpackage in _SUBPACKAGES:
+            module = import_module(f"rekwire.{subpackage}")
+            if name in module.__all__:
+                globals()[name] = getattr(module, name)
+                return globals()[name]
+    raise AttributeError(f"module 'rekwire' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

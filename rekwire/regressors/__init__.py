@@ -1,0 +1,30 @@
+"""KWIK regressors: ``predict`` gives a number or ``None`` for λ, and ``update`` takes a label."""
+
+from rekwire.regressors.adapters import Ensemble, Estimator
+from rekwire.regressors.check import ProtocolError, check_regressor
+from rekwire.regressors.classic import Coin, Dice, Enumeration, Memorization
+from rekwire.regressors.combinators import NoisyUnion, Partition, Union
+from rekwire.regressors.kernel import Kernel
+from rekwire.regressors.linear import Linear
+from rekwire.regressors.protocol import Interval, IntervalRegressor, Regressor
+from rekwire.regressors.tabular import Tabular
+
+__all__ = [
+    "Coin",
+    "Dice",
+    "Ensemble",
+    "Enumeration",
+    "Estimator",
+    "Interval",
+    "IntervalRegressor",
+    "Kernel",
+    "Linear",
+    "Memorization",
+    "NoisyUnion",
+    "Partition",
+    "ProtocolError",
+    "Regressor",
+    "Tabular",
+    "Union",
+    "check_regressor",
+]

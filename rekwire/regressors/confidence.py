@@ -1,0 +1,108 @@
+"""Confidence bounds that hold at all times at once. ``docs/theory.md`` derives them.
+
+Throughout, ``risk`` is ln(1/δ), so that splitting δ over n things adds ln n.
+"""
+
+import math
+from collections.abc import Callable
+
+from rekwire.native import jit
+
+
+def hoeffding_samples(epsilon: float, delta: float, span: float = 1.0) -> int:
+    """Labels needed for a mean within ``epsilon``, with probability ``1 - delta``.
+
+    Holds for independent labels in an interval of length ``span``.
+    """
+    return math.ceil(span**2 * math.log(2 / delta) / (2 * epsilon**2))
+
+
+def first_count(enough: Callable[[float], bool]) -> float | None:
+    """A count at which ``enough`` holds, the least if it is monotone; ``None`` if there is none below 10³⁰."""
+    high = 1
+    while not enough(float(high)):
+        high *= 2
+        if high > 1e30:
+            return None
+    low = high // 2
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(float(middle)) else (middle, high)
+    return high
+
+
+@jit
+def gaussian_width(noise: float, count: float, risk: float) -> float:
+    """Half-width for the mean of ``count`` labels with ``noise``-sub-Gaussian errors (a normal mixture)."""
+    return noise * math.sqrt((count + 1) * (2 * risk + math.log(count + 1))) / count
+
+
+@jit
+def coin_radius(mean: float, count: float, risk: float) -> float:
+    """A bound on KL(``mean`` ‖ true mean) for labels in [0, 1], from the Beta(½, ½) mixture."""
+    heads, tails = mean * count, (1 - mean) * count
+    mixture = math.lgamma(heads + 0.5) + math.lgamma(tails + 0.5) - math.lgamma(count + 1) - math.log(math.pi)
+    best = (heads * math.log(mean) if heads > 0 else 0.0) + (tails * math.log1p(-mean) if tails > 0 else 0.0)
+    return (risk + best - mixture) / count
+
+
+@jit
+def coin_upper(mean: float, radius: float) -> float:
+    """The largest p with KL(``mean`` ‖ p) ≤ ``radius``, rounded up."""
+    p = mean + kl_reach(mean * (1 - mean), 1 - mean, 1.0, radius)
+    p = min(p, 1 - 1e-15)
+    # The divergence is convex in p, so Newton's steps from above stay above the root.
+    for _ in range(20):
+        if p <= mean:
+            return 1.0
+        heads = mean * math.log(mean / p) if mean > 0 else 0.0
+        excess = heads + (1 - mean) * math.log((1 - mean) / (1 - p)) - radius
+        if excess <= 1e-7 * radius:
+            break
+        p -= excess * p * (1 - p) / (p - mean)
+    return p + 1e-15
+
+
+@jit
+def kl_reach(variance: float, room: float, span: float, radius: float) -> float:
+    """How far a mean can rise over all p with KL(p̂ ‖ p) ≤ ``radius``.
+
+    Under p̂ the values have this ``variance``. They lie in a range of length ``span``, whose top is ``room``
+    above their mean. The three bounds are Bernstein's form, Pinsker's inequality and the range itself.
+    """
+    return min(math.sqrt(2 * max(variance, 0.0) * radius) + room * radius, span * math.sqrt(radius / 2), room)
+
+
+@jit
+def ellipsoid_radius(noise: float, norm_bound: float, ridge: float, log_det: float, risk: float) -> float:
+    """β, such that ‖θ̂ − θ‖ ≤ β in the norm of V, where ``log_det`` is ln det(V / ridge).
+
+    The martingale-mixture radius of Flynn, Reeb, Kandemir and Peters (2023).
+    """
+    return math.sqrt(noise**2 * (log_det + 2 * risk) + ridge * norm_bound**2)
+
+
+def ellipsoid_budget(
+    epsilon: float,
+    radius: Callable[[float], float],
+    dimension: int,
+    input_bound: float,
+    ridge: float,
+    slack: float = 0.0,
+    free_labels: int = 0,
+) -> float | None:
+    """The most λ of a ridge regressor, by the elliptical potential lemma.
+
+    ``radius`` maps ln det(V / ridge) to β. Labels that followed no λ can widen β, hence ``free_labels``.
+    """
+
+    def log_det(labels: float) -> float:
+        return dimension * math.log1p(labels * input_bound**2 / (dimension * ridge))
+
+    def impossible(unknowns: float) -> bool:
+        labels = unknowns + free_labels
+        beta = radius(log_det(labels)) + slack * math.sqrt(labels)
+        return unknowns * math.log1p(((epsilon - slack) / beta) ** 2) > log_det(unknowns)
+
+    count = first_count(impossible) if epsilon > slack else None
+    return None if count is None else count - 1

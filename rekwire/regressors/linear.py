@@ -1,0 +1,84 @@
+"""KWIK linear regression."""
+
+from typing import Any
+
+from rekwire.basics import as_array, finite_number, finite_vector, positive
+from rekwire.regressors.ellipsoid import LARGEST_INPUT, Ellipsoid, EllipsoidRegressor
+
+
+class Linear(EllipsoidRegressor):
+    """Ridge regression that answers where its confidence ellipsoid is narrow.
+
+    Holds for labels θ·x plus noise, on inputs chosen by any adversary. It sizes itself on the first label.
+
+    Args:
+        epsilon: The accuracy of every answer.
+        delta: The chance that any answer, ever, is less accurate.
+        noise: The noise is this sub-Gaussian: a standard deviation, or half a range. Alone, 1 by default.
+        norm_bound: A bound on ‖θ‖. Alone, 10 by default.
+        ridge: The penalty; by default ``d * noise**2 / norm_bound**2``.
+        input_bound: A bound on ‖x‖. Only ``budget`` needs it.
+        slack: How far the truth may be from θ·x.
+        audit: Test intervals against later labels, and forget and widen if they are refuted.
+
+    >>> regressor = Linear(epsilon=0.1, noise=0.0, norm_bound=2.0)
+    >>> regressor.update([1, 0], 0.5)
+    >>> round(regressor.predict([2, 0]), 6), regressor.predict([0, 1])
+    (1.0, None)
+    """
+
+    def __init__(
+        self,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        noise: float | None = None,
+        norm_bound: float | None = None,
+        *,
+        ridge: float | None = None,
+        input_bound: float | None = None,
+        slack: float = 0.0,
+        audit: bool = True,
+    ) -> None:
+        super().__init__(noise, norm_bound, ridge, epsilon, delta, slack, audit)
+        self.input_bound: float | None = positive("input_bound", input_bound)
+        self.model: Ellipsoid | None = None
+
+    def estimate(self, x: Any) -> tuple[float, float]:
+        vector = as_array(x)
+        if self.model and vector.ndim == 1 and vector.flags.carray:
+            centre, width = self.model.estimate(vector)
+            if width == width:
+                return centre, width
+        vector = self._checked(vector)
+        return self._model_for(len(vector)).estimate(vector)
+
+    def update(self, x: Any, y: float) -> None:
+        vector, label = as_array(x), finite_number("the label", y)
+        clean = vector.ndim == 1 and vector.flags.carray
+        status = self.model.update(vector, label, 0.0) if self.model and clean else -1
+        if status < 0:
+            vector = self._checked(vector)
+            self.model = self._model_for(len(vector))
+            status = self.model.update(vector, label, 0.0)
+        if status and self.model:
+            self.note_alarm(self.model.alarm.labels)
+            self.model = self.new_ellipsoid(len(vector), len(vector))
+
+    @property
+    def budget(self) -> float | None:
+        """The most λ that it can answer, given ``input_bound`` and a first label to fix the dimension.
+
+        It grows with the logarithm of the labels given after known answers, and ends with an alarm.
+        """
+        if self.model is None or self.input_bound is None or self.events:
+            return None
+        return self.model.budget(self.model.factor.dimension, self.input_bound)
+
+    def _checked(self, x: Any) -> Any:
+        vector = finite_vector("the input", x, self.model.factor.dimension if self.model else None)
+        if abs(vector).max() > LARGEST_INPUT:
+            raise ValueError(f"the input has entries beyond {LARGEST_INPUT}, whose squares overflow; rescale it")
+        return vector
+
+    def _model_for(self, dimension: int) -> Ellipsoid:
+        return self.model or self.new_ellipsoid(dimension, dimension)
