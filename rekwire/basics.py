@@ -14,7 +14,11 @@ Ints = NDArray[np.int64]
 
 
 class Saved:
-    """An object that a checkpoint may hold. Its state is its attributes, which are plain data or ``Saved``."""
+    """An object that a checkpoint may hold. Its state is its public attributes, which are plain data or ``Saved``."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Private attributes are caches, whose defaults are on the class.
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
@@ -31,7 +35,9 @@ class Configured(Saved):
 
     def __repr__(self) -> str:
         parameters = inspect.signature(type(self)).parameters
-        shown = [f"{name}={value!r}" for name, value in self.settings().items() if value is not parameters[name].default]
+        shown = [
+            f"{name}={value!r}" for name, value in self.settings().items() if value is not parameters[name].default
+        ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -116,15 +116,16 @@ def _scalar(view: str, index: int) -> property:
 
 
 class Part(Saved):
-    """An object that compiled code can use. Subclasses annotate the attributes that it may see."""
+    """An object that compiled code can use. Subclasses annotate the public attributes that it may see."""
 
     _fields: ClassVar[dict[str, tuple[int, Any]]] = {}  # name: (first word of its slot, annotation)
     _words: ClassVar[int] = 1  # word 0 points back to the object
+    _numba_type_: Any  # numba reads this; None where the part is interpreted
 
     def __init_subclass__(cls) -> None:
         cls._fields = dict(cls._fields)
         for name, annotation in inspect.get_annotations(cls).items():
-            if name not in cls._fields:
+            if name not in cls._fields and not name.startswith("_"):
                 cls._fields[name] = (cls._words, annotation)
                 if annotation in _SCALARS:
                     index = cls._words * (8 if annotation is bool else 1)
@@ -164,15 +165,12 @@ class Part(Saved):
             own["_numba_type_"] = _part_type(type(self), tuple(kinds)) if complete else None
 
     def __getstate__(self) -> dict[str, Any]:
-        public = {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
-        return {name: getattr(self, name) for name in self._fields} | public
+        return {name: getattr(self, name) for name in self._fields} | super().__getstate__()
 
     @property
     def compiled(self) -> bool:
         """Whether this part's ``@jit`` methods run compiled."""
         return self._numba_type_ is not None and not numba.config.DISABLE_JIT
-
-    _numba_type_: Any
 
 
 @cache

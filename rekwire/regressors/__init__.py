@@ -6,6 +6,7 @@ from rekwire.regressors.classic import Coin, Dice, Enumeration, Memorization
 from rekwire.regressors.combinators import NoisyUnion, Partition, Union
 from rekwire.regressors.kernel import Kernel
 from rekwire.regressors.linear import Linear
+from rekwire.regressors.models import FactoredModel, FlatModel
 from rekwire.regressors.protocol import Interval, IntervalRegressor, Regressor
 from rekwire.regressors.tabular import Tabular
 
@@ -15,6 +16,8 @@ __all__ = [
     "Ensemble",
     "Enumeration",
     "Estimator",
+    "FactoredModel",
+    "FlatModel",
     "Interval",
     "IntervalRegressor",
     "Kernel",

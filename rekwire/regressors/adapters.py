@@ -100,7 +100,9 @@ class Estimator(Refitted):
 
 def seeded(estimator: Any) -> Any:
     """A scikit-learn object with each unset ``random_state`` fixed, so that it leaves the global generator alone."""
-    unset = {name: 0 for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None}
+    unset = {
+        name: 0 for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
+    }
     return estimator.set_params(**unset)
 
 
@@ -146,7 +148,10 @@ class Ensemble(Refitted):
         generator = torch.Generator().manual_seed(self.seed)
         shapes = [(inputs.shape[1], self.hidden), (1, self.hidden), (self.hidden, 1)]
         self.prior, self.weights = (
-            [(torch.randn(self.members, *shape, generator=generator) / shape[0] ** 0.5).to(self.device) for shape in shapes]
+            [
+                (torch.randn(self.members, *shape, generator=generator) / shape[0] ** 0.5).to(self.device)
+                for shape in shapes
+            ]
             for _ in range(2)
         )
         targets = torch.as_tensor((labels - self.offset) / self.unit, dtype=torch.float32, device=self.device)
@@ -164,7 +169,9 @@ class Ensemble(Refitted):
 
     def mean_and_deviation(self, x: Floats) -> tuple[float, float]:
         outputs = self._outputs(self._tensor(x[None]))
-        return float(self.offset + self.unit * float(outputs.mean())), self.unit * (float(outputs.var()) + self.misfit) ** 0.5
+        return float(self.offset + self.unit * float(outputs.mean())), self.unit * (
+            float(outputs.var()) + self.misfit
+        ) ** 0.5
 
     def _tensor(self, inputs: Floats) -> Any:
         return self.prior[0].new_tensor((inputs - self.centre) / self.spread)

@@ -4,7 +4,6 @@ Throughout, ``risk`` is ln(1/δ), so that splitting δ over n things adds ln n.
 """
 
 import math
-from collections.abc import Callable
 
 from rekwire.native import jit
 
@@ -15,20 +14,6 @@ def hoeffding_samples(epsilon: float, delta: float, span: float = 1.0) -> int:
     Holds for independent labels in an interval of length ``span``.
     """
     return math.ceil(span**2 * math.log(2 / delta) / (2 * epsilon**2))
-
-
-def first_count(enough: Callable[[float], bool]) -> float | None:
-    """A count at which ``enough`` holds, the least if it is monotone; ``None`` if there is none below 10³⁰."""
-    high = 1
-    while not enough(float(high)):
-        high *= 2
-        if high > 1e30:
-            return None
-    low = high // 2
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if enough(float(middle)) else (middle, high)
-    return high
 
 
 @jit
@@ -82,27 +67,32 @@ def ellipsoid_radius(noise: float, norm_bound: float, ridge: float, log_det: flo
     return math.sqrt(noise**2 * (log_det + 2 * risk) + ridge * norm_bound**2)
 
 
+@jit
 def ellipsoid_budget(
     epsilon: float,
-    radius: Callable[[float], float],
+    noise: float,
+    norm_bound: float,
+    ridge: float,
+    risk: float,
     dimension: int,
     input_bound: float,
-    ridge: float,
-    slack: float = 0.0,
-    free_labels: int = 0,
-) -> float | None:
-    """The most λ of a ridge regressor, by the elliptical potential lemma.
+    slack: float,
+    free_labels: float,
+) -> float:
+    """The most λ of a ridge regressor, by the elliptical potential lemma; infinite if the slack leaves no bound.
 
-    ``radius`` maps ln det(V / ridge) to β. Labels that followed no λ can widen β, hence ``free_labels``.
+    Each λ adds at least ln(1 + ε²/β²) to ln det(V / ridge), which n inputs can raise only to d ln(1 + n L²/(d ridge)).
+    Labels that followed no λ can widen β too, hence ``free_labels``.
     """
-
-    def log_det(labels: float) -> float:
-        return dimension * math.log1p(labels * input_bound**2 / (dimension * ridge))
-
-    def impossible(unknowns: float) -> bool:
-        labels = unknowns + free_labels
-        beta = radius(log_det(labels)) + slack * math.sqrt(labels)
-        return unknowns * math.log1p(((epsilon - slack) / beta) ** 2) > log_det(unknowns)
-
-    count = first_count(impossible) if epsilon > slack else None
-    return None if count is None else count - 1
+    possible, impossible = 0.0, math.inf
+    rate = input_bound**2 / (dimension * ridge)
+    while epsilon > slack and impossible - possible > max(1.0, 1e-9 * possible) and possible < 1e30:
+        count = 2 * possible + 1 if impossible == math.inf else (possible + impossible) // 2
+        labels = count + free_labels
+        beta = ellipsoid_radius(noise, norm_bound, ridge, dimension * math.log1p(labels * rate), risk)
+        gain = math.log1p(((epsilon - slack) / (beta + slack * math.sqrt(labels))) ** 2)
+        if count * gain > dimension * math.log1p(count * rate):
+            impossible = count
+        else:
+            possible = count
+    return impossible - 1

@@ -48,7 +48,7 @@ class Ellipsoid(Part):
     def __init__(self, owner: "EllipsoidRegressor", dimension: int, ridge: float, norm_bound: float) -> None:
         delta = owner.delta or DEFAULT_DELTA
         self.factor, self.alarm = Factor(dimension, np.array([ridge])), Alarm(delta)
-        self.epsilon, self.noise, self.slack, self.audited = owner.tolerance, owner.sigma, owner.slack, owner.audit
+        self.epsilon, self.noise, self.slack, self.audited = (owner.tolerance, owner.sigma, owner.slack, owner.audit)
         self.norm_bound, self.ridge, self.risk = norm_bound, ridge, -math.log(delta)
         self.caution = 2.0 * (1 + len(owner.events)) if owner.events else 0.0
         Ellipsoid.measure(self)
@@ -79,7 +79,7 @@ class Ellipsoid(Part):
         if not self.load(x):
             return math.nan, math.nan
         leverage = self.factor.whiten(0)
-        return self.factor.centre(0, 0), self.scale * math.sqrt(leverage) + self.margin
+        return self.factor.centre(0), self.scale * math.sqrt(leverage) + self.margin
 
     @jit
     def update(self, x: Floats, y: float, bias: float) -> int:
@@ -93,23 +93,19 @@ class Ellipsoid(Part):
             residual, width = y - centre, width + bias
             self.load(x)
         if width > self.epsilon:
-            self.factor.labels[0] = y
-            growth = self.factor.absorb(0)
-            residual = self.factor.labels[0] * growth
-            width = self.scale * math.sqrt(max(growth**2 - 1, 0.0)) + self.margin + bias
+            residual, leverage = self.factor.absorb(0, y)
+            width = self.scale * math.sqrt(leverage) + self.margin + bias
             self.labels += 1
             self.free_labels += width <= self.epsilon
             self.bias_squares += (self.slack + bias) ** 2
-            self.residual_squares += self.factor.labels[0] ** 2
+            self.residual_squares += residual**2 / (1 + leverage)
             self.measure()
         return int(self.audited and self.alarm.rings(0, residual, width, max(self.noise, ROUNDING * self.epsilon)))
 
     def budget(self, dimension: int, input_bound: float, bias: float = 0.0) -> float | None:
-        def radius(log_det: float) -> float:
-            return ellipsoid_radius(self.noise, self.norm_bound, self.ridge, log_det, self.risk)
-
-        slack = self.slack + bias
-        return ellipsoid_budget(self.epsilon, radius, dimension, input_bound, self.ridge, slack, self.free_labels)
+        settings = (self.epsilon, self.noise, self.norm_bound, self.ridge, self.risk)
+        budget = ellipsoid_budget(*settings, dimension, input_bound, self.slack + bias, float(self.free_labels))
+        return int(budget) if budget < math.inf else None
 
 
 class EllipsoidRegressor(IntervalRegressor):

@@ -22,7 +22,7 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 class Factor(Part):
-    """Several independent regressions (*layers*), each with several *targets* over the same inputs.
+    """Several independent regressions, called *layers*.
 
     Put an input in ``work``, then call ``whiten`` or ``absorb``.
     """
@@ -30,30 +30,29 @@ class Factor(Part):
     rows: Floats  # R: [layer, d, d]
     inverse_pivots: Floats  # 1 / diag(R)
     ends: Ints  # one past the last entry of each row of R
-    targets: Floats  # z: [layer, d, target]
+    targets: Floats  # z: [layer, d]
     log_det: Floats  # ln det(V / ridge)
+    ridges: Floats
     work: Floats
-    labels: Floats
     dimension: int
 
-    def __init__(self, dimension: int, ridges: Floats, targets: int = 1) -> None:
+    def __init__(self, dimension: int, ridges: Floats) -> None:
         layers = len(ridges)
         what = f"{layers} regression(s) in {dimension:,} dimensions"
-        require_memory(layers * dimension * (dimension + targets), what, "use fewer features, or share stages")
+        require_memory(layers * dimension**2, what, "use fewer features, or share stages")
         self.ridges = np.array(ridges, dtype=float)
         self.dimension = dimension
         self.rows = np.zeros((layers, dimension, dimension))
         self.inverse_pivots = np.repeat(self.ridges**-0.5, dimension).reshape(layers, dimension)
         self.rows[:, np.arange(dimension), np.arange(dimension)] = np.sqrt(self.ridges)[:, None]
         self.ends = np.tile(np.arange(1, dimension + 1), (layers, 1))
-        self.targets = np.zeros((layers, dimension, targets))
+        self.targets = np.zeros((layers, dimension))
         self.log_det = np.zeros(layers)
         self.work = np.zeros(dimension)
-        self.labels = np.zeros(targets)
 
     def widened(self, dimension: int) -> "Factor":
         """The same regressions with more coordinates, in which all inputs so far were zero."""
-        wide, old = Factor(dimension, self.ridges, len(self.labels)), slice(len(self.work))
+        wide, old = Factor(dimension, self.ridges), slice(len(self.work))
         wide.rows[:, old, old], wide.log_det = self.rows, self.log_det
         for name in ("inverse_pivots", "ends", "targets"):
             getattr(wide, name)[:, old] = getattr(self, name)
@@ -74,14 +73,9 @@ class Factor(Part):
         return leverage
 
     @jit
-    def centre(self, layer: int, target: int) -> float:
+    def centre(self, layer: int) -> float:
         """The prediction for the whitened input."""
-        work, targets = self.work, self.targets[layer]
-        total = 0.0
-        for i in range(self.dimension):
-            if work[i] != 0.0:
-                total += work[i] * targets[i, target]
-        return total
+        return dot(self.work[: self.dimension], self.targets[layer])
 
     @jit
     def unwhiten(self, layer: int) -> None:
@@ -91,12 +85,9 @@ class Factor(Part):
             work[i] = (work[i] - dot(rows[i, i + 1 : ends[i]], work[i + 1 : ends[i]])) * pivots[i]
 
     @jit
-    def absorb(self, layer: int) -> float:
-        """Add the input in ``work`` with ``labels``, and return sqrt(1 + xᵀV⁻¹x) as it was before.
-
-        ``labels`` is left holding the errors of the earlier predictions, divided by that number.
-        """
-        work, labels, rows, ends = self.work, self.labels, self.rows[layer], self.ends[layer]
+    def absorb(self, layer: int, y: float) -> tuple[float, float]:
+        """Add the input in ``work`` with label ``y``. Returns the error at it and its xᵀV⁻¹x, as they were before."""
+        work, rows, ends = self.work, self.rows[layer], self.ends[layer]
         targets, pivots = self.targets[layer], self.inverse_pivots[layer]
         end = self.dimension
         while end > 0 and work[end - 1] == 0.0:
@@ -113,8 +104,6 @@ class Factor(Part):
                 row, rest = rows[i, i + 1 : end], work[i + 1 : end]
                 for j in range(len(row)):
                     row[j], rest[j] = cos * row[j] + sin * rest[j], cos * rest[j] - sin * row[j]
-                fitted = targets[i]
-                for j in range(len(labels)):
-                    fitted[j], labels[j] = cos * fitted[j] + sin * labels[j], cos * labels[j] - sin * fitted[j]
+                targets[i], y = cos * targets[i] + sin * y, cos * y - sin * targets[i]
         self.log_det[layer] += 2 * math.log(growth)
-        return growth
+        return y * growth, max(growth**2 - 1, 0.0)

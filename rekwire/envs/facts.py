@@ -1,0 +1,97 @@
+"""What is declared about a task, and the bounds on values that follow."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rekwire.basics import Floats, Saved, TooLargeError, ordered_pair, positive, whole
+
+MAX_HORIZON = 100_000
+
+
+@dataclass
+class Facts(Saved):
+    """A task's facts; ``Task`` explains each."""
+
+    horizon: int
+    reward_range: tuple[float, float]
+    value_range: tuple[float, float] = (-math.inf, math.inf)
+    reward_noise: float = 0.0
+    deterministic: bool = False
+    stationary: bool = True
+
+    def __post_init__(self) -> None:
+        self.horizon = whole("horizon", self.horizon)
+        if self.horizon > MAX_HORIZON:
+            raise TooLargeError(f"horizon={self.horizon:,} is over the limit of {MAX_HORIZON:,}; pass a shorter one")
+        self.reward_range = ordered_pair("reward_range", self.reward_range)
+        self.value_range = ordered_pair("value_range", self.value_range, finite=False)
+        self.reward_noise = positive("reward_noise", self.reward_noise, zero=True)
+        for name in ("deterministic", "stationary"):
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name}={getattr(self, name)!r} is not valid; pass True or False")
+            setattr(self, name, bool(getattr(self, name)))
+        if (self.floors() > self.caps()).any():
+            raise ValueError(f"no return fits both reward_range={self.reward_range} and value_range={self.value_range}")
+
+    def caps(self) -> Floats:
+        """The most that can be earned from each stage on. Stage H, after the last, earns 0."""
+        return self._extreme(self.reward_range[1], self.value_range[1])
+
+    def floors(self) -> Floats:
+        """The least that can be earned from each stage on."""
+        return 0.0 - self._extreme(-self.reward_range[0], -self.value_range[0])
+
+    def spans(self) -> Floats:
+        """For each stage, the length of the range of its values."""
+        return (self.caps() - self.floors())[:-1]
+
+    def successor_ranges(self) -> tuple[Floats, Floats]:
+        """For each stage, the least and the most that a successor is worth. An ending is worth 0."""
+        return np.minimum(self.floors()[1:], 0.0), np.maximum(self.caps()[1:], 0.0)
+
+    def reward_limits(self) -> tuple[float, float]:
+        """The rewards to accept. Those in float32 may round to just outside a range given in float64."""
+        low, high = self.reward_range
+        margin = math.inf if self.reward_noise else 1e-6 * max(abs(low), abs(high))
+        return low - margin, high + margin
+
+    def reward_spread(self) -> float:
+        """How sub-Gaussian the rewards of one state and action are."""
+        return math.hypot(
+            (self.reward_range[1] - self.reward_range[0]) / 2 * (not self.deterministic), self.reward_noise
+        )
+
+    def label_noise(self) -> Floats:
+        """For each stage, how sub-Gaussian r + V(s′) is, for any V within the range of values."""
+        low, high = self.successor_ranges()
+        spread = (self.reward_range[1] - self.reward_range[0] + high - low) / 2
+        return np.hypot(spread * (not self.deterministic), self.reward_noise)
+
+    def _extreme(self, reward: float, value: float) -> Floats:
+        steps = np.arange(self.horizon, 0, -1)
+        # Episodes can end early, so with negative rewards one step is the best case.
+        return np.append(np.minimum(np.maximum(steps * reward, reward), value), 0.0)
+
+
+def gymnasium_facts(env: Any) -> dict[str, Any]:
+    """The facts of those of Gymnasium's own envs that publish no transition table."""
+    module = type(env).__module__.removeprefix("gymnasium.envs.")
+    if module == "classic_control.mountain_car":
+        return {"reward_range": (-1, -1), "deterministic": True}
+    if module == "classic_control.cartpole":
+        return {"reward_range": (-1, 0) if env._sutton_barto_reward else (1, 1), "deterministic": True}
+    if module == "classic_control.acrobot":
+        return {"reward_range": (-1, 0), "deterministic": env.torque_noise_max == 0}
+    if module == "classic_control.pendulum":
+        worst = math.pi**2 + 0.1 * env.max_speed**2 + 0.001 * env.max_torque**2
+        return {"reward_range": (-worst, 0), "deterministic": True}
+    if module == "classic_control.continuous_mountain_car":
+        return {"reward_range": (-0.1, 100), "value_range": (-math.inf, 100), "deterministic": True}
+    if module == "toy_text.blackjack":
+        return dict.fromkeys(("reward_range", "value_range"), (-1, 1.5 if env.natural and not env.sab else 1))
+    if module == "toy_text.taxi":
+        return {"reward_range": (-10, 20), "value_range": (-math.inf, 20)}
+    return {}

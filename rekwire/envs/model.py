@@ -1,0 +1,167 @@
+"""A finite MDP's dynamics, stored sparsely, with exact dynamic programming."""
+
+import math
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from rekwire.basics import Floats, Ints, as_array, fraction, require_memory, whole
+from rekwire.native import jit
+
+
+class Model:
+    """Every outcome of every state and action.
+
+    Args:
+        shape: The numbers of states and of actions.
+        outcomes: One row each: (state, action, probability, successor, reward, terminated). Successors may repeat.
+        start: The first state, or a distribution over states.
+        reward_noise: The standard deviation of Gaussian noise on rewards: a number, or ``[state, action]``.
+    """
+
+    def __init__(self, shape: tuple[int, int], outcomes: Any, start: Any = 0, reward_noise: Any = 0.0) -> None:
+        self.states, self.actions = whole("states", shape[0]), whole("actions", shape[1])
+        table = as_array(outcomes).reshape(-1, 6)
+        if not np.isfinite(table).all() or (table[:, 2] < 0).any():
+            raise ValueError("probabilities must be finite and not negative, and rewards finite")
+        numbers = table[:, [0, 1, 3]]
+        if (numbers % 1).any() or (numbers < 0).any() or (numbers >= (*shape, shape[0])).any():
+            raise ValueError(f"an outcome names a state or action outside (states, actions) = {shape}")
+        table = table[table[:, 2] > 0]
+        pairs = (table[:, 0] * self.actions + table[:, 1]).astype(np.int64)
+        order = np.argsort(pairs, kind="stable")
+        table, pairs = table[order], pairs[order]
+        totals = np.bincount(pairs, table[:, 2], self.states * self.actions)
+        if len(wrong := np.flatnonzero(abs(totals - 1) > 1e-5)):
+            state, action = divmod(int(wrong[0]), self.actions)
+            raise ValueError(f"the probabilities of state {state}, action {action} sum to {totals[wrong[0]]}, not 1")
+        self.offsets: Ints = np.searchsorted(pairs, np.arange(len(totals) + 1))
+        self.probabilities: Floats = table[:, 2] / totals[pairs]
+        self.successors: Ints = table[:, 3].astype(np.int64)
+        self.rewards: Floats = table[:, 4].copy()
+        self.terminal = table[:, 5] != 0
+        self.noise: Floats = np.broadcast_to(as_array(reward_noise), shape).ravel().copy()
+        if not (np.isfinite(self.noise) & (self.noise >= 0)).all():
+            raise ValueError("reward_noise must be finite and not negative")
+        self.start = self._distribution(start)
+        self.mean_rewards = np.bincount(pairs, self.probabilities * self.rewards).reshape(shape)
+
+    @classmethod
+    def from_arrays(cls, transitions: Any, rewards: Any, start: Any = 0, terminal: Any = (), noise: Any = 0.0) -> Self:
+        """See ``FiniteMDP``."""
+        rewards = as_array(rewards)
+        if rewards.ndim not in (2, 3):
+            raise ValueError(f"rewards has shape {rewards.shape}; pass (states, actions) or (states, actions, states)")
+        states, actions = rewards.shape[:2]
+        matrix = transitions if hasattr(transitions, "tocoo") else as_array(transitions)
+        if matrix.shape not in ((states, actions, states), (states * actions, states)):
+            raise ValueError(f"transitions has shape {matrix.shape}; rewards call for {(states, actions, states)}")
+        from scipy.sparse import coo_array
+
+        entries = coo_array(matrix.reshape(states * actions, states))
+        state, action = np.divmod(entries.row, actions)
+        reward = rewards[state, action] if rewards.ndim == 2 else rewards[state, action, entries.col]
+        ends = np.zeros(states, bool)
+        ends[np.asarray(terminal) if len(terminal) else []] = True
+        outcomes = np.column_stack([state, action, entries.data, entries.col, reward, ends[entries.col]])
+        return cls((states, actions), outcomes, start, noise)
+
+    @classmethod
+    def from_table(cls, table: Any, start: Any) -> Self:
+        """From a toy-text env's ``P`` and ``initial_state_distrib``."""
+        shape = len(table), len(table[0])
+        return cls(shape, [(s, a, *outcome) for s, a in np.ndindex(shape) for outcome in table[s][a]], start)
+
+    def facts(self) -> dict[str, Any]:
+        """The facts that can be read off the table without solving it."""
+        low, high, going = self.rewards.min(), self.rewards.max(), self.rewards[~self.terminal]
+        first = np.repeat(self.offsets[:-1], np.diff(self.offsets))
+        columns = (self.successors, self.rewards, self.terminal)
+        return {
+            "reward_range": (low, high),
+            # If only an ending can pay, a whole episode pays at most what one step can; likewise for costs.
+            "value_range": (
+                min(low, 0.0) if (going >= 0).all() else -math.inf,
+                max(high, 0.0) if (going <= 0).all() else math.inf,
+            ),
+            "reward_noise": self.noise.max(),
+            "deterministic": all((column == column[first]).all() for column in columns),
+        }
+
+    @cached_property
+    def cumulative(self) -> Floats:
+        """Each outcome's probability, plus those before it for the same state and action."""
+        sums = np.cumsum(self.probabilities)
+        return sums - np.repeat(np.append(0.0, sums)[self.offsets[:-1]], np.diff(self.offsets))
+
+    def backup(self, values: Floats) -> Floats:
+        """E[r + ``values``(s′)] as ``[state, action]``, where an ending is worth 0."""
+        onward = _expect(self.offsets, self.probabilities, self.successors, self.terminal, values)
+        return self.mean_rewards + onward.reshape(self.states, self.actions)
+
+    def solve(self, horizon: int) -> Floats:
+        """Q* as ``[stage, state, action]``."""
+        require_memory(horizon * self.states * self.actions, "the table of Q*", "shorten the horizon")
+        q, values = np.zeros((horizon, self.states, self.actions)), np.zeros(self.states)
+        for stage in reversed(range(horizon)):
+            q[stage] = self.backup(values)
+            values = _row_maxima(q[stage])
+        return q
+
+    def evaluate(self, policy: Any, horizon: int) -> Floats:
+        """A policy's values as ``[stage, state]``. It is ``policy(state, stage)``, ``[stage, state]`` or ``[state]``."""
+        if callable(policy):
+            policy = [[policy(state, stage) for state in range(self.states)] for stage in range(horizon)]
+        actions = np.broadcast_to(policy, (horizon, self.states))
+        if not np.issubdtype(actions.dtype, np.integer) or actions.min() < 0 or actions.max() >= self.actions:
+            raise ValueError(f"a policy's actions must be whole numbers from 0 to {self.actions - 1}")
+        values = np.zeros((horizon + 1, self.states))
+        for stage in reversed(range(horizon)):
+            values[stage] = self.backup(values[stage + 1])[np.arange(self.states), actions[stage]]
+        return values[:-1]
+
+    def solve_discounted(self, gamma: float) -> Floats:
+        """Q* as ``[state, action]``, by policy iteration."""
+        states, policy = np.arange(self.states), np.zeros(self.states, np.int64)
+        while True:
+            q = self.backup(self.evaluate_discounted(policy, gamma))
+            better = q.max(1) > q[states, policy] + 1e-11 * abs(q).max()
+            if not better.any():
+                return q
+            policy = np.where(better, q.argmax(1), policy)
+
+    def evaluate_discounted(self, policy: Any, gamma: float, stops: Any = False, payoffs: Any = 0.0) -> Floats:
+        """The values of the policy ``[state]``. A state in the mask ``stops`` pays its entry of ``payoffs`` and ends."""
+        from scipy.sparse import csr_array, diags_array, eye_array
+        from scipy.sparse.linalg import spsolve
+
+        pairs = np.arange(self.states) * self.actions + policy
+        entries = (self.probabilities * ~self.terminal, self.successors, self.offsets)
+        moves = csr_array(entries, shape=(self.states * self.actions, self.states))[pairs]
+        discounts = np.where(stops, 0.0, np.full(self.states, fraction("gamma", gamma)))
+        system = eye_array(self.states) - diags_array(discounts) @ moves
+        return np.atleast_1d(spsolve(system.tocsc(), np.where(stops, payoffs, self.mean_rewards.ravel()[pairs])))
+
+    def _distribution(self, start: Any) -> Floats:
+        weights = (np.arange(self.states) == start) * 1.0 if np.ndim(start) == 0 else as_array(start)
+        if weights.shape != (self.states,) or not (weights >= 0).all() or not abs(weights.sum() - 1) < 1e-5:
+            raise ValueError(f"start must be one of the {self.states} states, or a distribution over them")
+        return weights / weights.sum()
+
+
+@jit
+def _expect(offsets: Ints, probabilities: Floats, successors: Ints, terminal: Any, values: Floats) -> Floats:
+    means = np.empty(len(offsets) - 1)
+    for pair in range(len(means)):
+        total = 0.0
+        for outcome in range(offsets[pair], offsets[pair + 1]):
+            if not terminal[outcome]:
+                total += probabilities[outcome] * values[successors[outcome]]
+        means[pair] = total
+    return means
+
+
+def _row_maxima(table: Floats) -> Floats:
+    # NumPy reduces a short last axis ten times slower than a long first one.
+    return np.ascontiguousarray(table.T).max(0)

@@ -1,0 +1,201 @@
+"""A task: an env, and the facts declared about it."""
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+
+from rekwire.basics import Floats, whole
+from rekwire.envs.facts import Facts, gymnasium_facts
+from rekwire.envs.finite import FiniteMDP
+from rekwire.envs.model import Model
+from rekwire.envs.wrappers import DiscreteActions
+from rekwire.features import FeatureMap, as_features
+from rekwire.spaces import Space
+
+MAX_REGRET_ENTRIES = 40_000_000
+
+_HARMLESS = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.HumanRendering,
+)
+
+
+class Task:
+    """An episodic task with discrete actions.
+
+    Facts are declared, never guessed: here, or in a dictionary attribute ``facts`` of the env. They are already
+    known for finite MDPs and for Gymnasium's toy-text and classic-control envs, unless a wrapper could have
+    changed them.
+
+    Args:
+        env: A Gymnasium env or id, or the name of a built-in task.
+        horizon: The steps in an episode; by default the env's time limit.
+        reward_range: Bounds on rewards, or on their means where ``reward_noise`` is given.
+        value_range: Bounds on the expected return from any state and stage on. A tight one speeds learning.
+        reward_noise: How sub-Gaussian the noise on rewards is, such as its standard deviation. By default 0.
+        deterministic: Whether transitions and mean rewards are; starts may still be random. By default not.
+        stationary: Whether the dynamics are the same at every stage. By default they are.
+        features: φ(s, a) to go with the task; by default the env's attribute ``features``.
+        env_kwargs: With an id, the env's own settings, such as ``{"is_slippery": False}``.
+
+    Attributes:
+        model: The exact dynamics where they are known, and otherwise ``None``.
+        simulated: Whether runs sample the model in compiled code. An env object that you pass is always stepped
+            itself, unless it is a bare ``FiniteMDP``.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        horizon: int | None = None,
+        reward_range: tuple[float, float] | None = None,
+        value_range: tuple[float, float] | None = None,
+        reward_noise: float | None = None,
+        deterministic: bool | None = None,
+        stationary: bool | None = None,
+        features: Any = None,
+        env_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        horizon = whole("horizon", horizon)
+        self.env: Any = _make(env, horizon, env_kwargs or {}) if isinstance(env, str) else env
+        if env_kwargs and not isinstance(env, str):
+            raise ValueError("env_kwargs goes with an id; this env is already made")
+        if not isinstance(self.env, gym.Env):
+            raise TypeError(
+                f"{env!r} is not one Gymnasium env; pass an instance of gymnasium.Env, "
+                "and wrap an old Gym env in shimmy.GymV21CompatibilityV0"
+            )
+        self.space = Space(self.env.observation_space, self.env.action_space)
+        core, layers = self.env.unwrapped, _layers(self.env)
+        self.name: str = self.env.spec.id if self.env.spec else type(core).__name__
+        changes = [layer for layer in layers if type(layer) not in _HARMLESS]
+        self.model = None if changes else _model(core)
+        limits = _time_limits(layers, core)
+        declared = {"horizon": horizon, "reward_range": reward_range, "value_range": value_range}
+        declared |= {"reward_noise": reward_noise, "deterministic": deterministic, "stationary": stationary}
+        facts = {"horizon": limits[0]} if limits else {}
+        facts |= _surviving(self.model.facts() if self.model else _own_facts(core), changes, horizon)
+        facts |= {name: value for name, value in declared.items() if value is not None}
+        for name, example in (("horizon", "100"), ("reward_range", "(0, 1)")):
+            if name not in facts:
+                raise ValueError(f"{self.name} does not declare its {name}; pass it, as in Task(env, {name}={example})")
+        self.facts = Facts(**facts)
+        bare = isinstance(core, FiniteMDP) and not layers
+        self.simulated = self.model is not None and (isinstance(env, str) or bare)
+        if not self.simulated and min(limits, default=self.horizon) < self.horizon:
+            self.model = None  # The env cuts episodes short, so the model's values are not the task's.
+        if features is None and not changes and isinstance(getattr(core, "features", None), FeatureMap):
+            features = core.features
+        self.features: FeatureMap | None = None if features is None else as_features(features)
+
+    @property
+    def horizon(self) -> int:
+        """The steps in an episode."""
+        return self.facts.horizon
+
+    def require_model(self, user: str) -> Model:
+        """The model, or an error that names its ``user``."""
+        if self.model is None:
+            raise ValueError(f"{user} needs a task with a known model: a FiniteMDP, or an unwrapped toy-text env")
+        return self.model
+
+    def optimal_value(self) -> float:
+        """V*, averaged over starts."""
+        return FiniteMDP(self.require_model("optimal_value"), horizon=self.horizon).optimal_value()
+
+    def policy_value(self, policy: Any) -> float:
+        """The exact expected return of ``policy``, such as ``agent.act``."""
+        return FiniteMDP(self.require_model("policy_value"), horizon=self.horizon).policy_value(policy)
+
+    @cached_property
+    def gaps(self) -> Floats | None:
+        """V*(s) − Q*(s, a) as ``[stage, state, action]``, if the model is known and the table small enough."""
+        if self.model is None or self.horizon * self.model.states * self.model.actions > MAX_REGRET_ENTRIES:
+            return None
+        gaps = self.model.solve(self.horizon)
+        for stage in gaps:
+            stage[:] = stage.T.copy().max(0)[:, None] - stage
+        return gaps
+
+    def describe(self) -> dict[str, Any]:
+        """What tells this task from another, for the record of a run."""
+        record: dict[str, Any] = {"name": self.name, "facts": dict(vars(self.facts))}
+        if self.env.spec:
+            record["env_kwargs"] = {name: value for name, value in self.env.spec.kwargs.items() if np.isscalar(value)}
+        if model := self.model:
+            parts = (model.offsets, model.successors, model.probabilities, model.rewards, model.noise, model.start)
+            digest = hashlib.sha256()
+            for part in parts:
+                digest.update(part.data)
+            record["model"] = digest.hexdigest()[:16]
+        return record
+
+    def __repr__(self) -> str:
+        return f"Task({self.name!r}, {', '.join(f'{name}={value}' for name, value in vars(self.facts).items())})"
+
+
+def as_task(task: Any) -> Task:
+    """A task, an env or an id, as a task."""
+    return task if isinstance(task, Task) else Task(task)
+
+
+def _make(name: str, horizon: int | None, kwargs: dict[str, Any]) -> gym.Env:
+    ids = {known.lower(): known for known in gym.registry}
+    name = ids.get(name.lower()) or ids.get(f"rekwire/{name.lower()}") or ids.get(f"rekwire/{name.lower()}-v0") or name
+    try:
+        return gym.make(name, **{"max_episode_steps": horizon} | kwargs)
+    except gym.error.Error as error:
+        raise ValueError(f"cannot make the task {name!r}: {error}") from error
+
+
+def _layers(env: gym.Env) -> list[Any]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def _time_limits(layers: list[Any], core: Any) -> list[int]:
+    """Outermost first. MiniGrid keeps its own in ``max_steps``."""
+    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
+    if isinstance(core, FiniteMDP):
+        limits.append(core.horizon)
+    if type(core).__module__.startswith("minigrid."):
+        limits.append(core.max_steps)
+    return limits
+
+
+def _model(core: Any) -> Model | None:
+    """A subclass may step in its own way, and then the table is not the truth."""
+    if isinstance(core, FiniteMDP):
+        return core.model if (type(core).step, type(core).reset) == (FiniteMDP.step, FiniteMDP.reset) else None
+    toy_text = type(core).__module__.startswith("gymnasium.envs.toy_text.") and hasattr(core, "P")
+    if toy_text and not getattr(core, "fickle_passenger", False):
+        return Model.from_table(core.P, core.initial_state_distrib)
+    return None
+
+
+def _own_facts(core: Any) -> dict[str, Any]:
+    if model := _model(core):
+        return model.facts()
+    return dict(getattr(core, "facts", None) or gymnasium_facts(core))
+
+
+def _surviving(facts: dict[str, Any], changes: list[Any], horizon: int | None) -> dict[str, Any]:
+    """The facts that hold under wrappers: all, those about rewards, or the horizon alone."""
+    if all(type(layer) is DiscreteActions for layer in changes):
+        kept = set(facts)
+    elif all(type(layer).step in (gym.ObservationWrapper.step, gym.ActionWrapper.step) for layer in changes):
+        kept = set(facts) - {"deterministic"}
+    else:
+        kept = {"horizon"} | ({"stationary"} if facts.get("stationary") is False else set())
+    if horizon and horizon != facts.get("horizon", horizon):
+        kept.discard("value_range")
+    return {name: value for name, value in facts.items() if name in kept}

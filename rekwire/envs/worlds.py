@@ -1,0 +1,144 @@
+"""Where episodes happen: in a compiled sampler of the model, or in the env itself.
+
+A world has ``reset(seed)``, which gives a state, and ``step(state, action)``, which gives the successor, the
+reward, and whether the episode terminated or was truncated.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire.basics import Floats, Ints, finite_number
+from rekwire.envs.places import make_places
+from rekwire.envs.task import Task
+from rekwire.native import Part, jit
+from rekwire.spaces import State
+
+
+class Random(Part):
+    """The SplitMix64 generator (Steele, Lea and Flood, 2014), which costs nothing to seed afresh."""
+
+    counter: Any
+
+    def __init__(self) -> None:
+        self.counter = np.zeros(1, np.uint64)
+
+    @jit
+    def seed(self, seed: int) -> None:
+        self.counter[0] = np.uint64(seed)
+
+    @jit
+    def bits(self) -> int:
+        """63 random bits."""
+        self.counter[0] += np.uint64(0x9E3779B97F4A7C15)
+        z = self.counter[0]
+        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
+
+    @jit
+    def uniform(self) -> float:
+        return (self.bits() >> 10) * 2.0**-53
+
+    @jit
+    def normal(self) -> float:
+        return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(2 * math.pi * self.uniform())
+
+    @jit
+    def pick(self, cumulative: Floats, first: int, count: int) -> int:
+        """One of ``count`` indices from ``first`` on, by their cumulative probabilities."""
+        if count > 1:
+            draw = self.uniform()
+            while count > 1:
+                half = count >> 1
+                first += half * (cumulative[first + half - 1] <= draw)
+                count -= half
+        return first
+
+
+class Simulator(Part):
+    """Samples a finite model."""
+
+    random: Random
+    offsets: Ints
+    cumulative: Floats
+    successors: Ints
+    rewards: Floats
+    terminal: Any
+    noise: Floats
+    starts: Ints
+    start_cumulative: Floats
+    actions: int
+    places: Any
+
+    affordable_resets = 1e12
+
+    def __init__(self, task: Task) -> None:
+        model = task.require_model("a simulator")
+        self.random, self.actions, self.places = Random(), model.actions, make_places(task)
+        for name in ("offsets", "cumulative", "successors", "rewards", "terminal", "noise"):
+            setattr(self, name, getattr(model, name))
+        self.starts = np.flatnonzero(model.start)
+        self.start_cumulative = np.cumsum(model.start[self.starts])
+
+    @jit
+    def reset(self, seed: int) -> int:
+        self.random.seed(seed)
+        return self.starts[self.random.pick(self.start_cumulative, 0, len(self.starts))]
+
+    def sample_starts(self, rng: np.random.Generator, resets: int) -> tuple[list[State], Ints]:
+        """The distinct starts of that many resets, and how often each came."""
+        counts = rng.multinomial(resets, np.diff(self.start_cumulative / self.start_cumulative[-1], prepend=0.0))
+        return self.starts[counts > 0].tolist(), counts[counts > 0]
+
+    @jit
+    def step(self, state: int, action: int) -> tuple[int, float, bool, bool]:
+        pair = state * self.actions + action
+        first = self.offsets[pair]
+        outcome = self.random.pick(self.cumulative, first, self.offsets[pair + 1] - first)
+        reward = self.rewards[outcome]
+        if self.noise[pair] > 0:
+            reward += self.noise[pair] * self.random.normal()
+        return self.successors[outcome], reward, self.terminal[outcome], False
+
+
+class Stepped:
+    """Steps a Gymnasium env."""
+
+    affordable_resets = 200_000
+
+    def __init__(self, task: Task) -> None:
+        self.places = make_places(task)
+        self.env, self.state, self.first_action = task.env, task.space.state, task.space.first_action
+
+    def reset(self, seed: int) -> State:
+        # Some envs pass their seed on to generators that take only 32 bits.
+        answer = self.env.reset(seed=seed & 0xFFFFFFFF)
+        if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
+            raise _old_gym("reset must return (observation, info)")
+        return self.state(answer[0])
+
+    def sample_starts(self, rng: np.random.Generator, resets: int) -> tuple[list[State], Ints]:
+        """The distinct starts of that many resets, and how often each came."""
+        starts = [self.reset(int(rng.integers(2**62))), *(self.state(self.env.reset()[0]) for _ in range(resets - 1))]
+        distinct, counts = np.unique(starts, axis=0, return_counts=True)
+        return list(distinct) if distinct.ndim > 1 else distinct.tolist(), counts
+
+    def step(self, state: State, action: int) -> tuple[State, float, bool, bool]:
+        answer = self.env.step(action + self.first_action)
+        if len(answer) != 5:
+            raise _old_gym(
+                f"step returned {len(answer)} values, not (observation, reward, terminated, truncated, info)"
+            )
+        observation, reward, terminated, truncated, _ = answer
+        return self.state(observation), finite_number("the reward", reward), bool(terminated), bool(truncated)
+
+
+def make_world(task: Task) -> Simulator | Stepped:
+    """The world in which ``task`` is run."""
+    return Simulator(task) if task.simulated else Stepped(task)
+
+
+def _old_gym(problem: str) -> ValueError:
+    return ValueError(f"the env's {problem}; if it follows the old Gym API, wrap it in shimmy.GymV21CompatibilityV0")

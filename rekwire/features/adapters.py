@@ -1,0 +1,159 @@
+"""Tables, functions, scikit-learn transformers and torch modules as feature maps."""
+
+from typing import Any
+
+import numpy as np
+
+from rekwire.basics import Floats, as_array, finite_vector
+from rekwire.features.base import FeatureMap, Sparse, StateFeatures
+from rekwire.spaces import State
+
+
+class DenseFeatures(FeatureMap):
+    """A map that is computed in full. Entries that are zero for every action still cost nothing later."""
+
+    def sparse(self, state: State) -> Sparse:
+        block = self.dense(state)
+        nonzero = block != 0
+        entries = max(int(nonzero.sum(1).max()), 1)
+        if 2 * entries > block.shape[1]:
+            return np.arange(block.shape[1])[None].repeat(len(block), 0), block
+        indices = np.argsort(~nonzero, axis=1, kind="stable")[:, :entries]
+        return indices, np.take_along_axis(block, indices, axis=1)
+
+
+class Table(DenseFeatures):
+    """φ of a finite task as an array ``[state, action, dimension]``."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = np.array(as_array(table))
+        if self.table.ndim != 3 or not np.isfinite(self.table).all():
+            raise ValueError("a feature table must be finite, with shape (states, actions, dimension)")
+        self.dimension, self.cells = self.table.shape[2], len(self.table)
+        self.norm = float(np.linalg.norm(self.table, axis=2).max()) or None
+
+    def prepare(self) -> None:
+        if self.table.shape[:2] != (needed := (self.space.size, self.space.actions)):
+            raise ValueError(f"the feature table has shape {self.table.shape}, for (states, actions) = {needed}")
+
+    def dense(self, state: State) -> Floats:
+        return self.table[state].copy()
+
+    def __call__(self, observation: Any, action: int) -> Floats:
+        return super().__call__(observation, action) if hasattr(self, "space") else self.dense(observation)[action]
+
+    def __repr__(self) -> str:
+        return f"Table(shape={self.table.shape})"
+
+
+class Function(DenseFeatures):
+    """Any ``phi(observation, action)`` that gives a one-dimensional array, always the same for the same pair."""
+
+    def __init__(self, phi: Any) -> None:
+        self.phi = phi
+
+    def dense(self, state: State) -> Floats:
+        rows, dimension = [], self.dimension
+        for action in range(self.space.first_action, self.space.first_action + self.space.actions):
+            rows.append(finite_vector("the feature vector", self.phi(self.space.observation(state), action), dimension))
+            dimension = len(rows[0])
+        self.dimension = dimension
+        return np.array(rows)
+
+
+class _ModelFeatures(StateFeatures):
+    def checked(self, values: Any) -> tuple[None, Floats]:
+        size = self.dimension and self.dimension // self.space.actions
+        return None, finite_vector("the feature vector", as_array(values).ravel(), size)
+
+
+class Transformer(_ModelFeatures):
+    """A scikit-learn transformer of the flattened observation.
+
+    If it is not fitted yet, a copy is fitted on 1,000 seeded, uniform points of the observation space.
+    """
+
+    _model: Any = None
+
+    def __init__(self, transformer: Any) -> None:
+        self.transformer = transformer
+
+    def encode(self, state: State) -> tuple[None, Floats]:
+        values = self._fitted().transform(self.space.vector(state)[None])
+        return self.checked(values.toarray() if hasattr(values, "toarray") else values)
+
+    def prepare(self) -> None:
+        self._model = None
+        self._fitted()
+
+    def _fitted(self) -> Any:
+        if self._model is not None:
+            return self._model
+        from sklearn.base import clone
+        from sklearn.exceptions import NotFittedError
+        from sklearn.utils.validation import check_is_fitted
+
+        from rekwire.regressors.adapters import seeded
+
+        try:
+            check_is_fitted(self.transformer)
+            self._model = self.transformer
+        except NotFittedError:
+            self._model = seeded(clone(self.transformer)).fit(self._sample())
+        return self._model
+
+    def _sample(self) -> Floats:
+        space = self.space
+        if len(unbounded := np.flatnonzero(~np.isfinite(space.high - space.low))):
+            raise ValueError(
+                f"{self.transformer!r} is not fitted, and dimensions {unbounded.tolist()} of the observations have "
+                "no bounds to sample from; fit it on observations first"
+            )
+        points = np.random.default_rng(0).uniform(space.low, space.high + space.discrete, (1000, len(space.low)))
+        return np.floor(points) if space.discrete else points
+
+
+class Network(_ModelFeatures):
+    """A torch module that maps a batch of observations to a batch of features.
+
+    It runs on the module's device, in evaluation mode and without gradients. One pass serves every action.
+    """
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def encode(self, state: State) -> tuple[None, Floats]:
+        return self.checked(self.batch([state])[0])
+
+    def batch(self, states: list[State]) -> Floats:
+        """The module's output for several states in one pass."""
+        import torch
+
+        kind, shape = self.space.layout
+        inputs = torch.as_tensor(np.array([self.space.vector(state) for state in states]))
+        like = next(self.module.parameters(), torch.zeros(0))
+        inputs = inputs.reshape(len(states), *shape) if kind in ("floats", "integers") else inputs
+        modes = [(module, module.training) for module in self.module.modules()]
+        try:
+            with torch.no_grad():
+                return as_array(self.module.eval()(inputs.to(like.device, like.dtype))).reshape(len(states), -1)
+        finally:
+            for module, training in modes:
+                module.training = training
+
+
+def as_features(features: Any) -> FeatureMap:
+    """Whatever was passed as ``features=``, as a feature map."""
+    if isinstance(features, FeatureMap):
+        return features
+    if isinstance(features, type):
+        raise TypeError(f"pass an instance, {features.__name__}(), not the class")
+    if isinstance(features, np.ndarray | list):
+        return Table(features)
+    if hasattr(features, "named_parameters"):
+        return Network(features)
+    if hasattr(features, "transform"):
+        return Transformer(features)
+    if callable(features):
+        return Function(features)
+    raise TypeError(f"features={features!r} is not a function phi(s, a), a feature map, a transformer or a module")

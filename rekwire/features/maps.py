@@ -1,0 +1,153 @@
+"""The built-in feature maps. Sutton and Barto (2018, section 9.5) describe tiles, Fourier and radial bases."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire.basics import Floats, Ints, TooLargeError, positive, whole
+from rekwire.features.base import BoxFeatures, StateFeatures
+from rekwire.spaces import State
+
+MAX_DENSE_FEATURES = 1_000_000
+
+
+class OneHot(StateFeatures):
+    """One coordinate for each state and action of a finite task."""
+
+    def prepare(self) -> None:
+        if self.space.size is None:
+            raise ValueError("OneHot needs at most 10,000,000 discrete observations; for others use Grid or Tiles")
+        self.cells, self.dimension, self.norm = self.space.size, self.space.size * self.space.actions, 1.0
+
+    def encode(self, state: State) -> tuple[Ints, Floats]:
+        return np.array([state]), np.ones(1)
+
+
+class Observation(StateFeatures):
+    """The observation itself, flattened, followed by a constant 1 if ``bias``."""
+
+    def __init__(self, bias: bool = True) -> None:
+        self.bias = bias
+
+    def prepare(self) -> None:
+        self.dimension, self.cells = self.space.actions * (len(self.space.low) + self.bias), self.space.size
+        norm = math.hypot(*np.maximum(abs(self.space.low), abs(self.space.high)), self.bias)
+        self.norm = norm if 0 < norm < math.inf else None
+
+    def encode(self, state: State) -> tuple[None, Floats]:
+        return None, np.append(self.space.vector(state), [1.0] * self.bias)
+
+
+class Grid(BoxFeatures):
+    """One coordinate for each cell of a grid, with ``bins`` cells along every dimension or a number for each."""
+
+    def __init__(self, bins: Any = 10, low: Any = None, high: Any = None) -> None:
+        super().__init__(low, high)
+        self.bins = _counts("bins", bins)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.shape = self.per_axis("bins", self.bins).astype(np.int64)
+        self.strides, self.cells = _strides(self, self.shape, 1e15)
+        self.dimension, self.norm = self.cells * self.space.actions, 1.0
+
+    def encode(self, state: State) -> tuple[Ints, Floats]:
+        cell = np.minimum((self.unit(state) * self.shape).astype(np.int64), self.shape - 1)
+        return cell[None] @ self.strides, np.ones(1)
+
+
+class Tiles(BoxFeatures):
+    """``tilings`` shifted grids of ``tiles`` cells along each dimension, scaled to unit norm."""
+
+    def __init__(self, tiles: Any = 8, tilings: int = 8, low: Any = None, high: Any = None) -> None:
+        super().__init__(low, high)
+        self.tiles, self.tilings = _counts("tiles", tiles), whole("tilings", tilings)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.shape = self.per_axis("tiles", self.tiles).astype(np.int64)
+        self.strides, size = _strides(self, self.shape + 1, 1e15 / self.tilings)
+        # Odd multiples keep the shifts off the diagonal.
+        self.shifts = np.outer(np.arange(self.tilings), 2 * np.arange(len(self.shape)) + 1) / self.tilings % 1
+        self.dimension, self.norm = size * self.tilings * self.space.actions, 1.0
+
+    def encode(self, state: State) -> tuple[Ints, Floats]:
+        cells = (self.unit(state) * self.shape + self.shifts).astype(np.int64) @ self.strides
+        # Overlapping tiles get nearby indices, so a regression's factor stays banded.
+        return cells * self.tilings + np.arange(self.tilings), np.full(self.tilings, self.tilings**-0.5)
+
+
+class Fourier(BoxFeatures):
+    """cos(π c·x) for all c with entries from 0 to ``order`` (Konidaris, Osentoski and Thomas, 2011), scaled."""
+
+    def __init__(self, order: Any = 3, low: Any = None, high: Any = None) -> None:
+        super().__init__(low, high)
+        self.order = _counts("order", order, 0)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.frequencies = np.pi * _lattice(self, self.per_axis("order", self.order) + 1)
+        self.dimension, self.norm = len(self.frequencies) * self.space.actions, 1.0
+
+    def encode(self, state: State) -> tuple[None, Floats]:
+        return None, np.cos(self.frequencies @ self.unit(state)) / math.sqrt(len(self.frequencies))
+
+
+class RadialBasis(BoxFeatures):
+    """Gaussian bumps on a grid of ``centres`` along each dimension, ``width`` spacings wide, scaled to unit norm."""
+
+    def __init__(self, centres: Any = 6, width: float = 0.75, low: Any = None, high: Any = None) -> None:
+        super().__init__(low, high)
+        self.centres, self.width = _counts("centres", centres, 2), positive("width", width)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.shape = self.per_axis("centres", self.centres)
+        self.points = _lattice(self, self.shape)
+        self.dimension, self.norm = len(self.points) * self.space.actions, 1.0
+
+    def encode(self, state: State) -> tuple[None, Floats]:
+        squares = ((self.points - self.unit(state) * (self.shape - 1)) ** 2).sum(1)
+        bumps = np.exp((squares.min() - squares) / (2 * self.width**2))
+        return None, bumps / np.linalg.norm(bumps)
+
+
+class RandomFourier(StateFeatures):
+    """Random features whose inner products approach the RBF kernel's (Rahimi and Recht, 2007).
+
+    There are ``frequencies`` sines and as many cosines. ``length_scale`` is in the observation's own units: one
+    number, or one for each dimension.
+    """
+
+    def __init__(self, frequencies: int = 64, length_scale: Any = 1.0, seed: int = 0) -> None:
+        self.frequencies, self.seed = whole("frequencies", frequencies), whole("seed", seed, 0)
+        self.length_scale = [positive("length_scale", scale) for scale in np.ravel(length_scale)]
+
+    def prepare(self) -> None:
+        shape = (self.frequencies, len(self.space.low))
+        if len(self.length_scale) not in (1, shape[1]):
+            raise ValueError(f"length_scale has {len(self.length_scale)} entries, for {shape[1]} dimensions")
+        _strides(self, [2 * self.frequencies], MAX_DENSE_FEATURES)
+        self.directions = np.random.default_rng(self.seed).normal(size=shape) / self.length_scale
+        self.dimension, self.norm = 2 * self.frequencies * self.space.actions, 1.0
+
+    def encode(self, state: State) -> tuple[None, Floats]:
+        angles = self.directions @ self.space.vector(state)
+        return None, np.concatenate([np.cos(angles), np.sin(angles)]) / math.sqrt(self.frequencies)
+
+
+def _counts(name: str, value: Any, least: int = 1) -> Any:
+    return [whole(name, count, least) for count in value] if np.ndim(value) else whole(name, value, least)
+
+
+def _strides(owner: StateFeatures, shape: Any, limit: float) -> tuple[Ints, int]:
+    size = math.prod(int(count) for count in shape)
+    if size > limit:
+        raise TooLargeError(f"{owner!r} would have {size:,} features, over the limit of {limit:,.0f}; use fewer")
+    return size // np.cumprod(shape).astype(np.int64), size
+
+
+def _lattice(owner: StateFeatures, shape: Any) -> Floats:
+    strides, size = _strides(owner, shape, MAX_DENSE_FEATURES)
+    return (np.arange(size)[:, None] // strides % shape).astype(float)
