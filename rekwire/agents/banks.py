@@ -1,0 +1,175 @@
+"""A regressor for each stage, behind ``predict(stage, row, action)``, with NaN for λ, and ``update``."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire.agents.balls import count_states
+from rekwire.agents.copies import Copies, claim_for_plugin
+from rekwire.agents.design import Design
+from rekwire.agents.rows import VISITOR
+from rekwire.agents.setup import Setup
+from rekwire.basics import Floats, Saved, grown
+from rekwire.native import Part, jit
+from rekwire.regressors import Linear, Tabular
+from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius
+from rekwire.regressors.factor import Factor
+from rekwire.regressors.tabular import NOISE, Means, sure_count
+from rekwire.spaces import State
+
+
+class TabularBank(Part):
+    """``Tabular``, with a cell for each row, action and stage."""
+
+    means: Means
+    epsilons: Floats
+    actions: int
+    risk: float
+
+    keeps_rows = True
+
+    def __init__(self, setup: Setup) -> None:
+        self.actions, self.epsilons = setup.space.actions, setup.epsilons()
+        self.cells = count_states(setup) * self.actions
+        self.risk = math.log(self.cells * setup.facts.horizon / setup.delta)
+        self.guarantee = ("proved", "the intervals follow from the task's declared facts alone")
+        if setup.regressor.m:
+            self.guarantee = ("none", f"m={setup.regressor.m} is a hand-set threshold")
+        elif setup.features or setup.regressor.slack:
+            self.guarantee = ("assumed", "it holds if states with the same features behave alike, up to the slack")
+        setup.ledger.settings |= {"m": setup.regressor.m} if setup.regressor.m else {"epsilon": self.epsilons[0]}
+        self.restart(setup)
+
+    def restart(self, setup: Setup) -> None:
+        facts, (low, high) = setup.facts, setup.facts.successor_ranges()
+        low, high = low + facts.reward_range[0], high + facts.reward_range[1]
+        if facts.deterministic or facts.reward_noise:
+            low, high = low - math.inf, high + math.inf
+        kinds = np.column_stack([low, high, facts.label_noise(), self.epsilons])
+        means = Means(kinds, setup.regressor.m, setup.regressor.slack)
+        means.cells = np.zeros_like(getattr(self, "means", means).cells)
+        self.means = means
+
+    def admit(self, row: int, state: State) -> None:
+        self.means.cells = grown(self.means.cells, (row + 1) * self.actions * len(self.epsilons))
+
+    @jit
+    def predict(self, stage: int, row: int, action: int) -> float:
+        centre, width = self.means.estimate((row * self.actions + action) * len(self.epsilons) + stage, stage)
+        return centre if width <= self.epsilons[stage] else math.nan
+
+    @jit
+    def update(self, stage: int, row: int, action: int, label: float) -> None:
+        self.means.update((row * self.actions + action) * len(self.epsilons) + stage, stage, label, self.risk)
+
+    def budgets(self) -> list[float]:
+        pairs = zip(self.means.kinds[:, NOISE], self.epsilons - self.means.slack, strict=True)
+        counts = [self.means.m or sure_count(noise, epsilon, self.risk) for noise, epsilon in pairs]
+        return [self.cells * count if self.cells < 1e15 else math.inf for count in counts]
+
+
+class LinearBank(Part):
+    """``Linear``, with a layer of one factor for each stage. Features of unknown size are sized by the first state."""
+
+    design: Design
+    factor: Factor
+    noises: Floats
+    norm_bounds: Floats
+    tolerances: Floats  # ε, less the slack
+    radii: Floats
+    labels: Floats
+    slack: float
+    risk: float
+
+    keeps_rows = False
+
+    def __init__(self, setup: Setup) -> None:
+        assert setup.features is not None
+        self.setup, self.design, self.slack = setup, Design(setup.features), setup.regressor.slack
+        self.input_scale = self.input_bound = setup.regressor.input_bound or setup.features.norm or 0.0
+        self.dimension = (setup.features.dimension or 0) if self.input_scale else 0
+        self.risk = math.log(setup.facts.horizon / setup.delta)
+        self.guarantee = (
+            "assumed",
+            "it holds if every stage's labels are linear in the features, within the norm bound",
+        )
+        self.restart(setup)
+        if (self.noises < setup.facts.label_noise()).any():
+            self.guarantee = ("none", f"noise={setup.regressor.noise} is hand-set, below what the task's facts imply")
+
+    def restart(self, setup: Setup) -> None:
+        self.noises, self.norm_bounds = (setup.noises(), setup.norm_bounds(self.dimension or 1, self.input_scale))
+        self.factor = Factor(self.dimension, setup.ridges(self.dimension or 1, self.norm_bounds))
+        # A stage with one possible value is known from the start.
+        self.tolerances = np.where(setup.facts.spans() > 0, setup.epsilons() - self.slack, math.inf)
+        self.labels = np.zeros(len(self.noises))
+        self.radii = np.sqrt(2 * self.risk * self.noises**2 + self.factor.ridges * self.norm_bounds**2)
+        setup.ledger.settings |= {"epsilon": setup.epsilons()[0], "delta": setup.delta, "noise": self.noises[0]}
+        setup.ledger.settings |= {"norm_bound": self.norm_bounds[0], "dimension": self.dimension}
+
+    def admit(self, row: int, state: State) -> None:
+        self.design.write(row, state)
+        if row != VISITOR and not self.design.features.norm:
+            self.input_bound = max(self.input_bound, math.sqrt(self.design.squares[row].max()))
+        if row != VISITOR and not self.dimension:
+            self.dimension, self.input_scale = self.design.features.dimension or 0, self.input_bound
+            self.restart(self.setup)
+
+    @jit
+    def predict(self, stage: int, row: int, action: int) -> float:
+        if self.factor.dimension == 0:
+            return math.nan
+        self.design.load(row, action, 1.0, self.factor.work)
+        width = self.radii[stage] * math.sqrt(self.factor.whiten(stage))
+        return self.factor.centre(stage) if width <= self.tolerances[stage] else math.nan
+
+    @jit
+    def update(self, stage: int, row: int, action: int, label: float) -> None:
+        factor = self.factor
+        self.design.load(row, action, 1.0, factor.work)
+        factor.absorb(stage, label)
+        self.labels[stage] += 1
+        radius = ellipsoid_radius(
+            self.noises[stage], self.norm_bounds[stage], factor.ridges[stage], factor.log_det[stage], self.risk
+        )
+        self.radii[stage] = radius + self.slack * math.sqrt(self.labels[stage])
+
+    def budgets(self) -> list[float]:
+        if not (self.dimension and self.input_bound):
+            return [math.inf]
+        shape = (self.dimension, self.input_bound, self.slack, 0.0)
+        stages = zip(self.tolerances + self.slack, self.noises, self.norm_bounds, self.factor.ridges, strict=True)
+        return [ellipsoid_budget(*stage, self.risk, *shape) for stage in stages]
+
+
+class PluginBank(Saved):
+    """Copies of any other regressor."""
+
+    keeps_rows = False
+
+    def __init__(self, setup: Setup) -> None:
+        assert setup.features is not None
+        self.design, self.guarantee = Design(setup.features), claim_for_plugin(setup)
+        self.restart(setup)
+
+    def restart(self, setup: Setup) -> None:
+        self.copies = Copies(setup, [])
+
+    def admit(self, row: int, state: State) -> None:
+        self.design.write(row, state)
+
+    def predict(self, stage: int, row: int, action: int) -> float:
+        return self.copies.predict(stage, self.design.vector(row, action))
+
+    def update(self, stage: int, row: int, action: int, label: float) -> None:
+        self.copies.inputs.append(self.design.vector(row, action))
+        self.copies.update(stage, len(self.copies.inputs) - 1, float(label))
+
+    def budgets(self) -> list[float | None]:
+        return self.copies.budgets()
+
+
+def make_bank(setup: Setup) -> Any:
+    """The bank for the setup's regressor."""
+    return {Tabular: TabularBank, Linear: LinearBank}.get(type(setup.regressor), PluginBank)(setup)

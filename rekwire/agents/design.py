@@ -1,0 +1,86 @@
+"""The features of every row, stored for compiled code."""
+
+import numpy as np
+
+from rekwire.basics import Floats, Ints, grown
+from rekwire.features import FeatureMap
+from rekwire.native import Part, jit
+from rekwire.regressors.factor import dot
+from rekwire.spaces import State
+
+
+class Design(Part):
+    """φ(s, a) as indices and values, padded with zeros to the longest. Dense features skip the indices."""
+
+    indices: Ints  # [row, action, entry]
+    values: Floats
+    squares: Floats  # [row, action]: ‖φ‖²
+    dense: bool
+
+    def __init__(self, features: FeatureMap) -> None:
+        self.features, actions = features, features.space.actions
+        self.indices, self.values = np.zeros((0, actions, 0), np.int32), np.zeros((0, actions, 0))  # type: ignore[assignment]
+        self.squares = np.zeros((0, actions))
+
+    def write(self, row: int, state: State) -> None:
+        """Let ``row`` hold the features of ``state``."""
+        indices, values = self.features.sparse(state)
+        entries = values.shape[1]
+        if self.dense and entries < self.values.shape[2]:
+            values, entries = self.features.dense(state), self.values.shape[2]
+        if entries > self.values.shape[2]:
+            self._widen(entries)
+        if row >= len(self.values):
+            self.indices, self.values = grown(self.indices, row + 1), grown(self.values, row + 1)
+            self.squares = grown(self.squares, row + 1)
+        self.values[row, :, :entries], self.values[row, :, entries:] = values, 0.0
+        self.squares[row] = np.einsum("ij,ij->i", values, values)
+        if not self.dense:
+            self.indices[row, :, :entries] = indices
+
+    def _widen(self, entries: int) -> None:
+        self.dense = entries == self.features.dimension
+        padding = ((0, 0), (0, 0), (0, entries - self.values.shape[2]))
+        values = np.pad(self.values, padding)
+        if self.dense:
+            values[:] = 0.0
+            np.add.at(values, (*np.indices(self.values.shape)[:2], self.indices), self.values)
+        self.values, self.indices = (
+            values,
+            self.indices[:, :, :0].copy() if self.dense else np.pad(self.indices, padding),
+        )
+
+    def vector(self, row: int, action: int) -> Floats:
+        """φ as a fresh array."""
+        if self.dense:
+            return self.values[row, action].copy()
+        return np.bincount(self.indices[row, action], self.values[row, action], self.features.dimension or 0)
+
+    @jit
+    def dot(self, row: int, action: int, weights: Floats, index: int) -> float:
+        """φ·``weights[index]``."""
+        values = self.values[row, action]
+        if self.dense:
+            return dot(values, weights[index])
+        total = 0.0
+        for entry in range(len(values)):
+            total += values[entry] * weights[index, self.indices[row, action, entry]]
+        return total
+
+    @jit
+    def add(self, row: int, action: int, scale: float, out: Floats) -> None:
+        """Add ``scale`` · φ to ``out``."""
+        values = self.values[row, action]
+        if self.dense:
+            for entry in range(len(values)):
+                out[entry] += scale * values[entry]
+        else:
+            for entry in range(len(values)):
+                out[self.indices[row, action, entry]] += scale * values[entry]
+
+    @jit
+    def load(self, row: int, action: int, scale: float, out: Floats) -> None:
+        """Set ``out`` to ``scale`` · φ."""
+        for entry in range(len(out)):
+            out[entry] = 0.0
+        self.add(row, action, scale, out)
