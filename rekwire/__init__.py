@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rekwire import envs, features, regressors, theory
+    from rekwire import bounds, envs, features, regressors, theory
     from rekwire.agents import E3, ClassicRekwire, DelayedQ, KwikRMax, QLearning, Rekwire, RMax
     from rekwire.envs import Task
     from rekwire.experiment import Comparison, Result, compare, load, plots, run
@@ -29,6 +29,7 @@ __all__ = [
     "Result",
     "Task",
     "audit",
+    "bounds",
     "budgeted_values",
     "certify",
     "check_regressor",
@@ -48,7 +49,7 @@ _SUBPACKAGES = ("regressors", "features", "envs", "agents", "experiment", "theor
 
 def __getattr__(name: str) -> object:
     # numba and Gymnasium take most of a second to import, so nothing loads until it is asked for.
-    if name in _SUBPACKAGES:
+    if name in (*_SUBPACKAGES, "bounds"):
         return import_module(f"rekwire.{name}")
     if name in __all__:
         for subpackage in _SUBPACKAGES:

@@ -1,0 +1,142 @@
+"""The ``rekwire`` command. It imports the library only once it has work, so that ``--help`` is instant."""
+
+import contextlib
+import io
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Model-free KWIK reinforcement learning.", add_completion=False, rich_markup_mode=None, no_args_is_help=True
+)
+
+TaskName = Annotated[str, Argument(help="A Gymnasium id, a built-in task, or file.py:Name.", show_default=False)]
+RegressorName = Annotated[str | None, Option(help="A regressor from 'rekwire list', or file.py:Name.")]
+FeatureName = Annotated[str | None, Option(help="A feature map from 'rekwire list', or file.py:name.")]
+Episodes = Annotated[
+    int | None, Option(help="Episodes to play. Without this or --steps: 1,000 for a finite task, else 100.")
+]
+Steps = Annotated[int | None, Option(help="Stop with the episode that reaches this many steps.")]
+Fact = Annotated[list[str] | None, Option(help="Declare a fact of the task, as in horizon=50 or 'reward_range=(0,1)'.")]
+Logdir = Annotated[Path | None, Option(help="A folder for TensorBoard's events and for checkpoints.")]
+Every = Annotated[int | None, Option(help="Episodes between checkpoints.", metavar="EPISODES")]
+Budget = Annotated[float | None, Option(help="A budget of unknowns of your own, to track.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+def run(
+    task: TaskName,
+    agent: Annotated[str, Option(help="An agent from 'rekwire list', with any settings: 'rmax(m=5)'.")] = "rekwire",
+    regressor: RegressorName = None,
+    features: FeatureName = None,
+    episodes: Episodes = None,
+    steps: Steps = None,
+    seed: Annotated[int, Option(help="The run's seed.")] = 0,
+    fact: Fact = None,
+    logdir: Logdir = None,
+    checkpoint_every: Every = None,
+    resume: Annotated[bool, Option("--resume", help="Carry on from the checkpoint; --episodes is the total.")] = False,
+    budget: Budget = None,
+    stop_at_budget: Annotated[bool, Option("--stop-at-budget", help="Stop when that budget is spent.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train an agent on a task."""
+    from rekwire import experiment, names
+
+    # What an env or a plug-in prints must not end up in the JSON.
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        made = names.make_task(task, fact or [])
+        result = experiment.run(
+            names.make_agent(agent, regressor, features),
+            made,
+            _episodes(episodes, steps, made),
+            steps=steps,
+            seed=seed,
+            logdir=logdir,
+            checkpoint_every=checkpoint_every,
+            resume=resume,
+            budget=budget,
+            stop_at_budget=stop_at_budget,
+        )
+    _show(json.dumps(result.to_dict()) if as_json else result.summary())
+    if logdir and not as_json:
+        _show(f"logs       tensorboard --logdir {logdir}")
+
+
+@app.command()
+def compare(
+    task: TaskName,
+    agent: Annotated[
+        list[str] | None, Option(help="An agent; repeat it. By default rekwire, rmax and delayed-q.")
+    ] = None,
+    regressor: Annotated[list[str] | None, Option(help="A regressor for rekwire to run; repeat it.")] = None,
+    features: FeatureName = None,
+    episodes: Episodes = None,
+    steps: Steps = None,
+    seeds: Annotated[int, Option(help="How many seeds, from 0.")] = 10,
+    n_jobs: Annotated[int, Option(help="Processes; -1 for one a core.")] = 1,
+    fact: Fact = None,
+    logdir: Logdir = None,
+    checkpoint_every: Every = None,
+    budget: Budget = None,
+    csv: Annotated[Path | None, Option(help="Write one row for each run to this file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare agents or regressors over seeds."""
+    from rekwire import experiment, names
+
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        listed = agent or ([] if regressor else ["rekwire", "rmax", "delayed-q"])
+        agents = {name: names.make_agent(name, None, features) for name in listed}
+        agents |= {name: names.make_agent("rekwire", name, features) for name in regressor or []}
+        table = experiment.compare(
+            agents,
+            lambda: names.make_task(task, fact or []),
+            _episodes(episodes, steps, names.make_task(task, fact or [])),
+            steps=steps,
+            seeds=seeds,
+            n_jobs=n_jobs,
+            logdir=logdir,
+            checkpoint_every=checkpoint_every,
+            budget=budget,
+        )
+    _show(json.dumps(table.to_dict()) if as_json else repr(table))
+    if csv:
+        table.to_csv(csv)
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the tasks, agents, regressors and feature maps."""
+    from rekwire import names
+
+    _show(names.catalogue())
+
+
+def _episodes(episodes: int | None, steps: int | None, task: Any) -> int | None:
+    return (1000 if task.space.discrete else 100) if episodes is None and steps is None else episodes
+
+
+def _show(text: str, file: Any = None) -> None:
+    file = file or sys.stdout
+    print(
+        text if "utf" in (file.encoding or "utf").lower() else text.replace("λ     ", "lambda").replace("λ", "lambda"),
+        file=file,
+    )
+
+
+def main() -> None:
+    """Run the command, and turn bad input into one line and exit status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        _show(f"rekwire: {error}", sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,104 @@
+"""TensorBoard event files, written with TensorBoard's own record writer. ``docs/tensorboard.md`` lists the tags."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from rekwire.basics import Ints
+from rekwire.experiment import pictures
+from rekwire.experiment.result import Result, stage_bands
+
+MAX_STAGE_TAGS = 32
+
+
+class Board:
+    """One event file. Steps are the agent's lifetime episodes."""
+
+    def __init__(self, folder: Path, horizon: int, episode: int) -> None:
+        # Loaders read files in the order of their names, which a timestamp would not fix within one second.
+        number = len(list(folder.glob("events.out.tfevents.*")))
+        self.writer = RecordWriter((folder / f"events.out.tfevents.{number:06}").open("xb"))
+        self.write(Event(file_version="brain.Event:2"))
+        # This makes loaders drop what an earlier attempt logged beyond the checkpoint.
+        self.write(Event(step=episode + 1, session_log=SessionLog(status=SessionLog.START)))
+        bands, digits = stage_bands(horizon, MAX_STAGE_TAGS), len(str(horizon - 1))
+        self.band_starts = [band.start for band in bands]
+        self.stage_tags = [
+            f"lambda/stage_{band.start:0{digits}}"
+            if len(band) == 1
+            else f"lambda/stages_{band.start:0{digits}}-{band[-1]:0{digits}}"
+            for band in bands
+        ]
+        if episode == 0:
+            self.layout()
+
+    def write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self.writer.write(event.SerializeToString())
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        event = Event(step=step)
+        for tag, value in values.items():
+            event.summary.value.add(tag=tag, simple_value=value)
+        self.write(event)
+
+    def stage_scalars(self, unknowns: Ints) -> dict[str, float]:
+        return dict(zip(self.stage_tags, np.add.reduceat(unknowns, self.band_starts).tolist(), strict=True))
+
+    def text(self, step: int, tag: str, text: str) -> None:
+        # Indented, Markdown shows it as it is.
+        self.tensor(step, tag, "text", "\n".join(f"    {line}" for line in text.splitlines()).encode())
+
+    def tensor(self, step: int, tag: str, plugin: str, content: bytes) -> None:
+        event = Event(step=step)
+        value = event.summary.value.add(tag=tag)
+        value.metadata.plugin_data.plugin_name = plugin
+        value.tensor.dtype = "DT_STRING"
+        value.tensor.string_val.append(content)
+        self.write(event)
+
+    def layout(self) -> None:
+        charts = {
+            "λ at each stage": "lambda/.*",
+            "λ against your budget": "(unknowns/total|budget/yours)$",
+            "Share of the budget spent": "budget/share.*",
+            "Certificate": "certificate/(lower|upper)",
+        }
+        category = layout_pb2.Category(title="rekwire")
+        for title, pattern in charts.items():
+            category.chart.add(title=title).multiline.tag.append(pattern)
+        self.tensor(
+            0, "custom_scalars__config__", "custom_scalars", layout_pb2.Layout(category=[category]).SerializeToString()
+        )
+
+    def overview(self, result: Result) -> None:
+        """The pictures, and every stage's λ as a histogram."""
+        event, horizon = Event(step=result.first_episode + result.episodes), len(result.unknowns)
+        histogram = event.summary.value.add(tag="stages/unknowns").histo
+        histogram.min, histogram.max, histogram.num = 0, horizon, result.unknowns.sum()
+        histogram.bucket_limit.extend(range(1, horizon + 1))
+        histogram.bucket.extend(result.unknowns.tolist())
+        for tag, png in pictures.draw(result).items():
+            image = Summary.Image(width=pictures.WIDTH, height=pictures.HEIGHT, colorspace=3, encoded_image_string=png)
+            event.summary.value.add(tag=tag, image=image)
+        self.write(event)
+
+    def hyperparameters(self, values: dict[str, Any]) -> None:
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        simple = {
+            name: value if isinstance(value, bool | int | float) else str(value) for name, value in values.items()
+        }
+        self.write(Event(summary=hparams_pb(simple)))
+
+    def flush(self) -> None:
+        self.writer.flush()
+
+    def close(self) -> None:
+        self.writer.close()

@@ -1,0 +1,134 @@
+"""What a run gives back."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rekwire.agents.learner import Event
+from rekwire.basics import Floats, Ints, Saved
+
+SUMMARY_BANDS = 10
+
+
+@dataclass(eq=False, repr=False)
+class Result(Saved):
+    """The episodes of one call to ``run``.
+
+    Attributes:
+        returns, lengths, episode_unknowns: One entry for each episode.
+        regret: Each episode's sum of V*(s) − Q*(s, a), where the model is known.
+        unknowns: λ on the actions taken, one total for each stage.
+        budgets, total_budget: The theory's bounds on the agent's lifetime λ, where there are any.
+        budget: Your own λ budget, if you set one.
+        guarantee, reason: ``"proved"``, ``"assumed"`` or ``"none"``, and why.
+        settings: The learner's settings as it came to use them; those that vary by stage are for the first.
+        events: Premises refuted and limits reached, over the agent's lifetime.
+        first_episode: How many episodes the agent had played before these.
+        marks, unknown_history: The lifetime episode count at each logged point, and ``unknowns`` by then.
+        places: For a two-dimensional task, where λ fell: rows of (x, y, count).
+        cuts: Episodes that the env truncated before the horizon.
+        compiled: Whether the episode loop ran compiled.
+        record: The agent, task, seed and versions, to repeat the run by.
+    """
+
+    returns: Floats
+    regret: Floats | None
+    lengths: Ints
+    episode_unknowns: Ints
+    unknowns: Ints
+    budgets: Floats | None
+    total_budget: float | None
+    budget: float | None
+    guarantee: str
+    reason: str
+    settings: dict[str, Any]
+    events: list[Event]
+    first_episode: int
+    marks: Ints
+    unknown_history: Ints
+    places: Floats | None
+    cuts: int
+    compiled: bool
+    seconds: float
+    record: dict[str, Any]
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def final_return(self) -> float:
+        """The mean return over the last tenth of the episodes."""
+        return float(self.returns[-max(self.episodes // 10, 1) :].mean()) if self.episodes else float("nan")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as data that JSON can hold, less what only plots need."""
+        left_out = ("marks", "unknown_history", "places")
+        fields = {name: value for name, value in vars(self).items() if name not in left_out}
+        return plain(fields | {"episodes": self.episodes, "steps": self.steps})
+
+    def summary(self) -> str:
+        """A few lines for a person to read."""
+        mode = "compiled" if self.compiled else "interpreted"
+        lines = [
+            f"{self.record['agent']} on {self.record['task']['name']}, seed {self.record['seed']}",
+            f"{self.episodes:,} episodes, {self.steps:,} steps, {self.seconds:.1f} s, {mode} loop",
+            "settings   "
+            + ", ".join(f"{name}={_short(value)}" for name, value in self.settings.items() if value is not None),
+        ]
+        if self.episodes:
+            lines.append(
+                f"return     {self.final_return:,.4g} over the last tenth, {self.returns.mean():,.4g} over all"
+            )
+        if self.regret is not None:
+            lines.append(f"regret     {self.regret.sum():,.5g}")
+        limits = [
+            f"{limit:,.0f} ({whose})"
+            for limit, whose in ((self.total_budget, "theory"), (self.budget, "yours"))
+            if limit
+        ]
+        lines.append(f"λ          {self.unknowns.sum():,}" + " of a budget of " * bool(limits) + " and ".join(limits))
+        for band in stage_bands(len(self.unknowns), SUMMARY_BANDS):
+            name = f"stage {band.start}" if len(band) == 1 else f"stages {band.start}-{band[-1]}"
+            budget = "" if self.budgets is None else f" of {min(self.budgets[band].sum(), self.total_budget):,.0f}"
+            lines.append(f"  {name:<16}{self.unknowns[band].sum():>12,}{budget}")
+        lines.append(f"guarantee  {self.guarantee}: {self.reason}")
+        lines += [f"{event.kind:<10} episode {event.episode}: {event.message}" for event in self.events[-10:]]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        shown = f"episodes={self.episodes}, final_return={self.final_return:.4g}, unknowns={self.unknowns.sum()}"
+        return f"Result({shown}, guarantee={self.guarantee!r})"
+
+
+def stage_bands(horizon: int, most: int) -> list[range]:
+    """The stages, in at most ``most`` runs of equal length."""
+    width = -(-horizon // most)
+    return [range(first, min(first + width, horizon)) for first in range(0, horizon, width)]
+
+
+def plain(value: Any) -> Any:
+    """Nested data as strict JSON holds it: infinities become text."""
+    if isinstance(value, np.ndarray) and np.isfinite(value).all():
+        return value.tolist()
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(entry) for entry in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    fits = value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+    return value if fits else str(value)
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | tuple | np.ndarray):
+        return f"[{', '.join(map(_short, value))}]"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

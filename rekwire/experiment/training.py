@@ -1,0 +1,77 @@
+"""``run``: train an agent on a task."""
+
+import math
+import os
+from typing import Any
+
+from rekwire.agents import Agent
+from rekwire.basics import positive, whole
+from rekwire.envs.task import as_task
+from rekwire.experiment.progress import progress_bar
+from rekwire.experiment.result import Result
+from rekwire.experiment.session import Session
+
+
+def run(
+    agent: Agent,
+    task: Any,
+    episodes: int | None = None,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    logdir: str | os.PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    resume: bool = False,
+    budget: float | None = None,
+    stop_at_budget: bool = False,
+    progress: bool | None = None,
+    compiled: bool = True,
+) -> Result:
+    """Train ``agent`` in place. A second call continues, and never replays the first one's randomness.
+
+    An error or Ctrl-C keeps the logs and the agent, and carries the run so far as its attribute ``result``.
+
+    Args:
+        agent: Such as ``Rekwire()``.
+        task: A ``Task``, a Gymnasium env or an id.
+        episodes: How many more to play; with ``resume``, the total.
+        steps: Stop with the episode that reaches this many steps.
+        seed: An episode's randomness derives from it and from the agent's lifetime episode count.
+        logdir: A folder for TensorBoard's events, a record of the run, and a checkpoint at its end.
+        checkpoint_every: Episodes between further checkpoints.
+        resume: Carry on from the checkpoint in ``logdir``, if there is one. The result covers the whole run.
+        budget: A λ budget of your own, to track the agent's lifetime λ against.
+        stop_at_budget: Stop with the episode that spends it.
+        progress: Whether to show a progress bar; by default on a terminal.
+        compiled: ``False`` runs the episode loop in Python, with the same result.
+
+    >>> import rekwire as rk
+    >>> result = rk.run(rk.Rekwire(), rk.envs.CombinationLock(horizon=3), episodes=20)
+    >>> result.unknowns.tolist(), result.final_return
+    ([2, 4, 4], 1.0)
+    """
+    episodes, steps, seed = whole("episodes", episodes, 0), whole("steps", steps, 0), whole("seed", seed, 0)
+    checkpoint_every, budget = whole("checkpoint_every", checkpoint_every), positive("budget", budget)
+    if episodes is None and steps is None:
+        raise ValueError("pass episodes= or steps= to say how long to run")
+    if seed is None:
+        raise ValueError("seed=None would make the run unrepeatable; pass a whole number")
+    if logdir is None and (resume or checkpoint_every):
+        raise ValueError("checkpoints live in the log folder; pass logdir (--logdir)")
+    if stop_at_budget and budget is None:
+        raise ValueError("stop_at_budget needs a budget; pass budget=")
+    task = as_task(task)
+    session = Session(
+        agent, task, seed, logdir, resume=resume, checkpoint_every=checkpoint_every, budget=budget, compiled=compiled
+    )
+    episode_limit = math.inf if episodes is None else episodes - resume * session.first_episode
+    step_limit = math.inf if steps is None else steps
+    unknown_limit = budget - session.unknowns_before.sum() if stop_at_budget else math.inf
+    with session, progress_bar(task.name, progress) as show:
+        session.advance(
+            episode_limit,
+            step_limit,
+            unknown_limit,
+            lambda played, taken: show(max(played / episode_limit, taken / step_limit)),
+        )
+    return session.final

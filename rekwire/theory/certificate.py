@@ -1,0 +1,127 @@
+"""Certificates: bounds on a policy's value and on V* (compare Dann, Li, Wei and Brunskill, 2019).
+
+The learner carries an upper bound on Q* and a lower bound on its policy's Q backward through the stages. Their
+means over starts are bounded from fresh resets. ``docs/theory.md`` derives both steps.
+"""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rekwire.agents import Agent
+from rekwire.agents.learner import GREEDY, LOWER, UPPER, Learner
+from rekwire.basics import fraction, positive, whole
+from rekwire.envs.task import Task, as_task
+from rekwire.envs.worlds import make_world
+from rekwire.experiment.progress import progress_bar
+from rekwire.experiment.result import Result
+from rekwire.experiment.session import Session
+
+START_SHARE = 0.1  # The share of δ that goes to the mean over starts.
+GROWTH = 1.04  # How much the episodes grow between checks.
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With probability ``1 - delta``: ``lower`` ≤ the value of ``agent.act`` ≤ V* ≤ ``upper``.
+
+    Attributes:
+        episodes: How many it took.
+        closed: Whether the gap is within the ε that was asked for.
+        guarantee, reason: What the bounds rest on, as in a ``Result``. With ``"none"`` they prove nothing.
+        result: The episodes played.
+    """
+
+    lower: float
+    upper: float
+    episodes: int
+    closed: bool
+    delta: float
+    guarantee: str
+    reason: str
+    result: Result = field(repr=False)
+
+
+def certify(
+    agent: Agent,
+    task: Any,
+    epsilon: float,
+    delta: float = 0.05,
+    *,
+    seed: int = 0,
+    max_episodes: int = 1_000_000,
+    logdir: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Certificate:
+    """Train ``agent`` in place until its policy is provably within ``epsilon`` of optimal.
+
+    It uses the transitions that it sees and the declared facts, never the task's model. If ``max_episodes`` come
+    first, the bounds still hold, and are wider. They are about ``agent.act`` as it is on return.
+
+    >>> import rekwire as rk
+    >>> certificate = rk.certify(rk.Rekwire(), rk.envs.Fork(), epsilon=0.1)
+    >>> certificate.lower <= 0.2 <= certificate.upper <= certificate.lower + 0.1
+    True
+    """
+    epsilon, delta = positive("epsilon", epsilon), fraction("delta", delta)
+    max_episodes, task = whole("max_episodes", max_episodes, 0), as_task(task)
+    session = Session(agent, task, whole("seed", seed, 0), logdir)
+    learner, starts = session.learner, _Starts(task, seed, agent.episodes, START_SHARE * delta)
+    learner.prepare_bounds((1 - START_SHARE) * delta)
+    with session, progress_bar("certifying", progress) as show:
+        try:
+            while True:
+                last = session.loop.count >= max_episodes
+                lower, upper = starts.bounds(learner, epsilon, last)
+                if session.board:
+                    session.board.scalars(agent.episodes, {"certificate/lower": lower, "certificate/upper": upper})
+                if last or upper - lower <= epsilon:
+                    break
+                show(max(session.loop.count / max_episodes, (epsilon / (upper - lower)) ** 2))
+                played = session.loop.count
+                learner.steer(True)
+                session.advance(min(max(math.ceil(GROWTH * played), played + 1), max_episodes))
+        finally:
+            learner.steer(False)
+    guarantee, reason = learner.prepare_bounds((1 - START_SHARE) * delta)
+    return Certificate(
+        lower, upper, session.final.episodes, upper - lower <= epsilon, delta, guarantee, reason, session.final
+    )
+
+
+class _Starts:
+    """Bounds on the mean over starts, by Maurer and Pontil's (2009) empirical Bernstein inequality.
+
+    The bounds at each state were fitted on past episodes, so each check draws fresh starts, with its own δ.
+    """
+
+    def __init__(self, task: Task, seed: int, episode: int, delta: float) -> None:
+        self.world, self.rng = make_world(task), np.random.default_rng([seed, episode])
+        self.floor, self.cap, self.delta, self.checks = task.facts.floors()[0], task.facts.caps()[0], delta, 0
+
+    def bounds(self, learner: Learner, epsilon: float, last: bool) -> tuple[float, float]:
+        """Valid bounds, made as tight as is worth the resets: a small sample first shows whether they can close."""
+        self.checks += 1
+        table, counts = self._sample(learner, 16)
+        gap, spread = np.average(table[:, 1] - table[:, 0], weights=counts), table.std(0).max()
+        risk = math.log(4 * self.checks * (self.checks + 1) / self.delta)
+        resets = 256.0
+        if gap < epsilon or last:
+            room = max(abs(epsilon - gap), epsilon / 100) / 4
+            resets = max(7 * (self.cap - self.floor) * risk / (3 * room), 2 * spread**2 * risk / room**2, resets)
+        table, counts = self._sample(learner, int(min(resets, self.world.affordable_resets)))
+        n, means = counts.sum(), np.average(table, axis=0, weights=counts)
+        variances = counts @ (table - means) ** 2 / (n - 1)
+        margins = np.sqrt(2 * variances * risk / n) + 7 * (self.cap - self.floor) * risk / (3 * (n - 1))
+        return float(max(means[0] - margins[0], self.floor)), float(min(means[1] + margins[1], self.cap))
+
+    def _sample(self, learner: Learner, resets: int) -> tuple[Any, Any]:
+        states, counts = self.world.sample_starts(self.rng, resets)
+        rows, first = [], range(1)
+        for state in states:
+            action = learner.values(GREEDY, state, first)[0].argmax()
+            rows.append((learner.values(LOWER, state, first)[0, action], learner.values(UPPER, state, first).max()))
+        return np.clip(rows, self.floor, self.cap), counts
