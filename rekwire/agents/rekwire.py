@@ -107,6 +107,8 @@ class Rekwire(RegressorAgent):
             setup.graded = False  # A bonus needs a width, and the protocol gives only λ.
         ledger.settings |= {"share_stages": setup.shared, "optimism": "graded" if setup.graded else "cap"}
         if kind is Kernel:
+            if self.features is None and task.features is None:
+                setup.features = ledger.settings["features"] = None  # one model for each action instead
             return kernel_learner(setup)
         if kind is Tabular:
             return over_rows(TabularRekwire(setup), task.space, merge=setup.features)
