@@ -215,7 +215,8 @@ class _Attributes(templates.AttributeTemplate):
             key = (_PartType, name)
 
             def generic(self, args: Any, kws: Any) -> Any:
-                args = tuple(map(types.unliteral, args))
+                # One version of each method is compiled, whatever kind of integer it is given.
+                args = tuple(types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args)
                 if isinstance(method, _Method):
                     callee = types.Dispatcher(method.dispatcher(kind))
                     return callee.get_call_type(self.context, (kind, *args), kws).as_method()

@@ -250,13 +250,13 @@ class LinearRekwire(Relabelling):
         if pair and self.premises.contradicts(pair, reward, successor):
             self.recover(RANDOM, pair)
         elif excess > 0:
-            self.widen(excess)
+            self.widen(excess + width)
 
-    def widen(self, excess: float) -> None:
-        """The first finding is blamed on the norm bound and on exact labels; later ones on the features."""
-        setup = self.setup
-        if setup.ledger.refutations:
-            self.slack = max(2 * self.slack, excess)
+    def widen(self, error: float) -> None:
+        """A first finding is blamed on the user's noise or norm bound, if there is one; any other on the features."""
+        setup, given = self.setup, self.setup.regressor
+        if setup.ledger.refutations or (given.noise is None and given.norm_bound is None):
+            self.slack = 2 * max(self.slack, error)
         setup.ledger.refute(
             "a label fell outside its interval, which refutes the features or their settings",
             f"widened every interval, for noise, a larger norm and slack={self.slack:.3g}",

@@ -95,13 +95,19 @@ class Rekwire(RegressorAgent):
         task = as_task(task)
         each, half = positive("epsilon", epsilon) / (4 * task.horizon), fraction("delta", delta) / 2
         agent = cls(Tabular(each, half), features, share_stages=share_stages, optimism="cap")
-        agent.regressor = Tabular(
-            each, half, m=sound_count(agent.setup(task, Ledger(), shares_stages(share_stages, task), False))
-        )
+        agent.regressor = Tabular(each, half, m=sound_count(agent.configured(task, Ledger())))
         return agent
 
-    def build(self, task: Task, ledger: Ledger) -> Learner:
+    def configured(self, task: Task, ledger: Ledger) -> Setup:
+        """The setup for ``task``."""
         setup = self.setup(task, ledger, shares_stages(self.share_stages, task), self.optimism == "graded")
+        if type(setup.regressor) is Tabular and setup.features:
+            # States that share features may move differently, however deterministic the task.
+            setup.weaken(deterministic=False)
+        return setup
+
+    def build(self, task: Task, ledger: Ledger) -> Learner:
+        setup = self.configured(task, ledger)
         kind = type(setup.regressor)
         if kind not in (Tabular, Linear, Kernel):
             setup.graded = False  # A bonus needs a width, and the protocol gives only λ.

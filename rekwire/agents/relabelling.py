@@ -135,8 +135,8 @@ class Relabelling(Core):
         return row < self.guide.shape[1]
 
     @jit
-    def keep(self, stage: int, row: int, action: int, reward: float, successor: int) -> int:
-        """Audit a transition and store it. Returns its outcome, or 0 if the audit made the learner forget."""
+    def keep(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
+        """Audit a transition and store it. Returns whether it is still there, and was not forgotten with the rest."""
         pair = self.store.pair(stage, row, action)
         if self.audited and pair and self.premises.contradicts(pair, reward, successor):
             self.recover(RANDOM, pair)
@@ -145,8 +145,8 @@ class Relabelling(Core):
             pair = self.store.pair(stage, row, action)
             finding = self.premises.check(stage, pair, outcome, reward)
             if finding != FINE and self.recover(finding, pair):
-                return 0
-        return outcome
+                return False
+        return True
 
     def recover(self, finding: int, pair: int) -> bool:
         """Stop claiming what was refuted, and learn on without it. Returns whether it forgot its data."""

@@ -48,7 +48,7 @@ class Start(Saved):
     @property
     def span(self) -> float:
         """How far a value can fall, counting the 0 of an ending."""
-        return float(max(self.caps.max() if self.upper is None else self.upper.max(), 0.0) - min(self.floor, 0.0))
+        return float(max(self.caps.max(), 0.0 if self.upper is None else self.upper.max(), 0.0) - min(self.floor, 0.0))
 
 
 class TableAgent(Agent):

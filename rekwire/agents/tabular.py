@@ -50,7 +50,7 @@ class TabularRekwire(Relabelling):
 
     def configure(self) -> None:
         setup = self.setup
-        self.balls = Balls(self.store, setup, self.balls.regrets if self.store.pairs else np.zeros(64))
+        self.balls = Balls(self.store, setup)
         self.exact = self.balls.deterministic and not setup.facts.reward_noise
         self.version += 1
         setup.ledger.settings |= {"m": self.m} if self.m else {"epsilon": self.epsilons[0], "delta": setup.delta}
@@ -107,10 +107,8 @@ class TabularRekwire(Relabelling):
         self.steps += 1
         if self.m and not self.graded and not unknown:
             return False
-        outcome = self.keep(stage, row, action, reward, successor)
-        if outcome:
+        if self.keep(stage, row, action, reward, successor):
             pair = self.store.pair(stage, row, action)
-            self.balls.add(pair, outcome)
             if pair >= len(self.news_at):
                 self.grow()
             count = self.store.count[pair]

@@ -62,14 +62,17 @@ class RiverSwim(FiniteMDP):
 
     States: a row, starting at the left. Action 0 swims left and always works; action 1 swims right and mostly fails.
     Reward: 0.005 for swimming left in the first state, and 1 for swimming right in the last.
+    ``mirrored`` swaps the two actions, for tests of a task that changes.
     """
 
-    def __init__(self, states: int = 6, horizon: int = 20) -> None:
+    def __init__(self, states: int = 6, horizon: int = 20, mirrored: bool = False) -> None:
         last = whole("states", states, 2) - 1
-        outcomes = [(state, 0, 1.0, max(state - 1, 0), 0.005 * (state == 0), 0) for state in range(last + 1)]
+        outcomes: list[Any] = [(state, 0, 1.0, max(state - 1, 0), 0.005 * (state == 0), 0) for state in range(last + 1)]
         for state in range(last + 1):
             moves = {0: {0: 0.4, 1: 0.6}, last: {-1: 0.4, 0: 0.6}}.get(state, {-1: 0.05, 0: 0.6, 1: 0.35})
             outcomes += [(state, 1, chance, state + move, state == last, 0) for move, chance in moves.items()]
+        if mirrored:
+            outcomes = [(state, 1 - action, *rest) for state, action, *rest in outcomes]
         super().__init__(Model((last + 1, 2), outcomes), horizon=horizon)
 
 

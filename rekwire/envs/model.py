@@ -110,7 +110,7 @@ class Model:
         return q
 
     def evaluate(self, policy: Any, horizon: int) -> Floats:
-        """A policy's values as ``[stage, state]``. It is ``policy(state, stage)``, ``[stage, state]`` or ``[state]``."""
+        """Values as ``[stage, state]``, for ``policy(state, stage)`` or a table of actions that broadcasts so."""
         if callable(policy):
             policy = [[policy(state, stage) for state in range(self.states)] for stage in range(horizon)]
         actions = np.broadcast_to(policy, (horizon, self.states))
@@ -125,14 +125,14 @@ class Model:
         """Q* as ``[state, action]``, by policy iteration."""
         states, policy = np.arange(self.states), np.zeros(self.states, np.int64)
         while True:
-            q = self.backup(self.evaluate_discounted(policy, gamma))
+            q = self.backup(gamma * self.evaluate_discounted(policy, gamma))
             better = q.max(1) > q[states, policy] + 1e-11 * abs(q).max()
             if not better.any():
                 return q
             policy = np.where(better, q.argmax(1), policy)
 
     def evaluate_discounted(self, policy: Any, gamma: float, stops: Any = False, payoffs: Any = 0.0) -> Floats:
-        """The values of the policy ``[state]``. A state in the mask ``stops`` pays its entry of ``payoffs`` and ends."""
+        """The values of the policy ``[state]``. A state in the mask ``stops`` pays its ``payoffs`` and ends."""
         from scipy.sparse import csr_array, diags_array, eye_array
         from scipy.sparse.linalg import spsolve
 

@@ -1,4 +1,4 @@
-"""Heat maps for TensorBoard. They are drawn with Pillow, since importing matplotlib would cost more than a short run."""
+"""Heat maps for TensorBoard. Pillow draws them, since importing matplotlib would cost more than a short run."""
 
 import io
 

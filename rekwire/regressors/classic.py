@@ -11,6 +11,10 @@ from rekwire.regressors.confidence import hoeffding_samples
 from rekwire.regressors.tabular import cell_key
 
 
+class RefutedError(ValueError):
+    """A label shows that the truth is outside the learner's class."""
+
+
 class Memorization(Configured):
     """λ on a new input, then its stored label. Holds for exact labels; the budget is the number of ``inputs``."""
 
@@ -24,7 +28,7 @@ class Memorization(Configured):
     def update(self, x: Any, y: float) -> None:
         key, label = cell_key(x), finite_number("the label", y)
         if not agree(self.labels.setdefault(key, label), label):
-            raise ValueError(f"input {x!r} has labels {self.labels[key]} and {label}; for noisy ones use Tabular")
+            raise RefutedError(f"input {x!r} has labels {self.labels[key]} and {label}; for noisy ones use Tabular")
 
 
 class Enumeration(Configured):
@@ -49,7 +53,7 @@ class Enumeration(Configured):
         label = finite_number("the label", y)
         errors = [abs(finite_number("a hypothesis's value", hypothesis(x)) - label) for hypothesis in self.remaining]
         if not agree(label + min(errors), label):
-            raise ValueError(f"no remaining hypothesis gives {label} at {x!r}: the truth is not among them")
+            raise RefutedError(f"no remaining hypothesis gives {label} at {x!r}: the truth is not among them")
         self.remaining = [kept for kept, error in zip(self.remaining, errors, strict=True) if error == min(errors)]
 
 

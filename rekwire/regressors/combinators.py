@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rekwire.basics import Configured, finite_number, fraction, positive, whole
-from rekwire.regressors.classic import agree
+from rekwire.regressors.classic import RefutedError, agree
 from rekwire.regressors.protocol import Regressor, require_regressor
 
 
@@ -47,13 +47,12 @@ class Union(Configured):
             try:
                 if member not in answers:
                     self.members[member].update(x, label)
-            except ValueError:
-                # A member whose class cannot fit the label says so with an error.
+            except RefutedError:
                 continue
             if member not in refuted:
                 survivors.append(member)
         if not survivors:
-            raise ValueError(f"no member fits the label {label} at {x!r}: the truth is in none of their classes")
+            raise RefutedError(f"no member fits the label {label} at {x!r}: the truth is in none of their classes")
         self.active = survivors
 
     def _answers(self, x: Any) -> dict[int, float]:

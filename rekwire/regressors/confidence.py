@@ -34,7 +34,7 @@ def coin_radius(mean: float, count: float, risk: float) -> float:
 @jit
 def coin_upper(mean: float, radius: float) -> float:
     """The largest p with KL(``mean`` ‖ p) ≤ ``radius``, rounded up."""
-    p = mean + kl_reach(mean * (1 - mean), 1 - mean, 1.0, radius)
+    p = mean + kl_reach(mean * (1 - mean), 1 - mean, 1 - mean, 1.0, radius)
     p = min(p, 1 - 1e-15)
     # The divergence is convex in p, so Newton's steps from above stay above the root.
     for _ in range(20):
@@ -49,13 +49,15 @@ def coin_upper(mean: float, radius: float) -> float:
 
 
 @jit
-def kl_reach(variance: float, room: float, span: float, radius: float) -> float:
+def kl_reach(variance: float, seen: float, room: float, span: float, radius: float) -> float:
     """How far a mean can rise over all p with KL(p̂ ‖ p) ≤ ``radius``.
 
-    Under p̂ the values have this ``variance``. They lie in a range of length ``span``, whose top is ``room``
-    above their mean. The three bounds are Bernstein's form, Pinsker's inequality and the range itself.
+    Under p̂ the values have this ``variance``, and reach ``seen`` above their mean. Under p they may reach ``room``
+    above it, in a range of length ``span``. The three bounds are the dual problem's, Pinsker's and the range's.
     """
-    return min(math.sqrt(2 * max(variance, 0.0) * radius) + room * radius, span * math.sqrt(radius / 2), room)
+    step = max(math.sqrt(variance / (2 * radius)), room - seen)
+    dual = (seen + step) * radius + (variance / (2 * step) if variance > 0 else 0.0)
+    return min(dual, span * math.sqrt(radius / 2), room)
 
 
 @jit

@@ -22,6 +22,7 @@ from rekwire.regressors.protocol import DEFAULT_DELTA, IntervalRegressor
 DEFAULT_NOISE = 1.0
 DEFAULT_NORM_BOUND = 10.0
 LARGEST_INPUT = 1e100
+PROBATION = 30  # After an alarm, this many labels must test the new fit before it answers again.
 ROUNDING = 1e-3  # Exact labels may still be off by this share of ε, as float32 ones are.
 
 
@@ -40,6 +41,7 @@ class Ellipsoid(Part):
     caution: float  # after an alarm: how many times the unexplained scatter is added to the width
     labels: int
     free_labels: int  # those that followed a known answer
+    tested: int  # those that earlier labels could already predict
     bias_squares: float
     residual_squares: float
     scale: float  # the factor of sqrt(xᵀV⁻¹x) in the width
@@ -58,7 +60,9 @@ class Ellipsoid(Part):
         beta = ellipsoid_radius(self.noise, self.norm_bound, self.ridge, self.factor.log_det[0], self.risk)
         self.scale = beta + math.sqrt(self.bias_squares)
         self.margin = self.slack
-        if self.caution > 0 and self.labels > 0:
+        if self.caution > 0 and self.tested < PROBATION:
+            self.margin = math.inf
+        elif self.caution > 0:
             explained = (self.noise + self.slack) ** 2 * (1 + 3 / math.sqrt(self.labels))
             self.margin += self.caution * math.sqrt(max(self.residual_squares / self.labels - explained, 0.0))
 
@@ -96,6 +100,7 @@ class Ellipsoid(Part):
             residual, leverage = self.factor.absorb(0, y)
             width = self.scale * math.sqrt(leverage) + self.margin + bias
             self.labels += 1
+            self.tested += leverage < 1
             self.free_labels += width <= self.epsilon
             self.bias_squares += (self.slack + bias) ** 2
             self.residual_squares += residual**2 / (1 + leverage)

@@ -1,0 +1,47 @@
+"""The torch extra, on the CPU and on a GPU where there is one."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from support import Walk
+
+import rekwire as rk
+from rekwire.regressors import Ensemble, Linear
+
+torch = pytest.importorskip("torch")
+each_device = pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
+
+
+@each_device
+def test_case_18_tensors_as_inputs(device):
+    regressor = Linear(noise=0.0)
+    regressor.update(torch.tensor([1.0, 0.0], requires_grad=True, device=device), torch.tensor(0.5, device=device))
+    assert regressor.predict(torch.tensor([2, 0], device=device)) == regressor.predict([2.0, 0.0]) == pytest.approx(1)
+
+
+@each_device
+def test_a_module_as_features(device, tmp_path):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.Tanh(), torch.nn.Dropout(0.5)).to(device)
+    task = rk.Task(Walk(gym.spaces.Box(-2, 2, (1,)), lambda position: [position - 2]))
+    phi = rk.features.as_features(module).bind(task.space)
+    expected = torch.tanh(module[0](torch.ones(1, device=device))).tolist()
+    assert phi([1.0], 1)[16:32] == pytest.approx(expected, abs=1e-6)
+    assert rk.run(agent := rk.Rekwire(features=module), task, episodes=60, logdir=tmp_path).final_return == 1
+    assert np.array_equal(rk.load(tmp_path, features=module).q_values([0.0]), agent.q_values([0.0]))
+    assert module.training
+
+
+@each_device
+def test_the_ensemble_knows_only_near_its_data(device):
+    state, regressor = torch.get_rng_state(), Ensemble(0.1, device=device)
+    for x in np.linspace(-1, 1, 64):
+        regressor.update([x], np.sin(2 * x))
+    assert regressor.predict([0.3]) == pytest.approx(np.sin(0.6), abs=0.1)
+    assert regressor.predict([6.0]) is None
+    assert torch.equal(state, torch.get_rng_state())
+    assert rk.run(rk.Rekwire(Ensemble(steps=5, device=device)), Walk(), episodes=3).guarantee == "none"
+
+
+def test_the_ensemble_follows_the_protocol():
+    assert rk.check_regressor(Ensemble(steps=100), runs=2)[0].worst_error <= 0.1
