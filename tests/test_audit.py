@@ -4,11 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from sklearn.gaussian_process.kernels import RBF
-from support import Mean, Walk, random_mdp, scalars
 
 import rekwire as rk
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, LinearMDP, RiverSwim
 from rekwire.regressors import Kernel, Linear, Tabular
+from support import Mean, Walk, random_mdp, scalars
 
 
 def late_errors(regressor, target, noise, dimension=4, labels=8000, first=4000):

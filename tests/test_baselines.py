@@ -6,12 +6,12 @@ from collections import defaultdict
 import gymnasium as gym
 import numpy as np
 import pytest
-from support import Walk, q_table, random_mdp, recorded
 
 import rekwire as rk
 from rekwire import bounds
 from rekwire.envs import FiniteMDP, Fork, LowerBoundMDP, RiverSwim, SysAdmin
 from rekwire.regressors import FactoredModel, FlatModel, Tabular
+from support import Walk, q_table, random_mdp, recorded
 
 
 def literal_rmax(steps, upper, m, gamma, sweeps):

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_approximation import RBFSampler
-from support import ROOT, Mean, Walk, python, q_table, random_mdp, scalars
 
 import rekwire as rk
 from regressors.counting import Counting
 from rekwire.envs import DeepSea, RiverSwim, Rotated
 from rekwire.experiment import CheckpointError, archive
 from rekwire.regressors import FlatModel, Kernel, Linear, Tabular
+from support import ROOT, Mean, Walk, python, q_table, random_mdp, scalars
 
 
 def phi(state, action):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from support import Mean, random_mdp, scalars
 
 import rekwire as rk
 from rekwire.agents import balls
@@ -11,6 +10,7 @@ from rekwire.agents.setup import Setup
 from rekwire.agents.store import Transitions
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, Fork, LinearMDP
 from rekwire.regressors import Linear, Tabular
+from support import Mean, random_mdp, scalars
 
 
 def holds(certificate, agent, task):

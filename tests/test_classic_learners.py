@@ -8,7 +8,6 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import Ridge
-from support import Mean
 
 import rekwire as rk
 from regressors.counting import Counting
@@ -27,6 +26,7 @@ from rekwire.regressors import (
     Tabular,
     Union,
 )
+from support import Mean
 
 
 def play(learner, inputs, truth, label=None):

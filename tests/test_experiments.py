@@ -9,12 +9,12 @@ import gymnasium as gym
 import joblib
 import numpy as np
 import pytest
-from support import ROOT, Mean, Walk, python, scalars
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rekwire as rk
 from rekwire.envs import CombinationLock, DeepSea, Fork, RiverSwim
 from rekwire.regressors import Linear, Tabular
+from support import ROOT, Mean, Walk, python, scalars
 
 
 def test_tensorboard_holds_the_result(tmp_path):

@@ -4,11 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from sklearn.gaussian_process.kernels import RBF
-from support import Mean, Walk, q_table, random_arrays, random_mdp, recorded
 
 import rekwire as rk
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, Fork, LinearMDP, RichLock, RiverSwim, Rotated
 from rekwire.regressors import Kernel, Linear, Memorization, Tabular
+from support import Mean, Walk, q_table, random_arrays, random_mdp, recorded
 
 REGRESSORS = {
     "tabular": Tabular,

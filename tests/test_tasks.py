@@ -8,7 +8,6 @@ from gymnasium.utils.env_checker import check_env
 from scipy.sparse import csr_array
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.preprocessing import PolynomialFeatures
-from support import Walk, dense_q, random_arrays, random_mdp
 
 import rekwire as rk
 from envs.four_rooms import FourRooms
@@ -16,6 +15,7 @@ from envs.puddle_world import PuddleWorld
 from rekwire import features
 from rekwire.envs import DeepSea, DiscreteActions, FiniteMDP
 from rekwire.regressors import Linear, Tabular
+from support import Walk, dense_q, random_arrays, random_mdp
 
 BUILT_IN = [name for name in gym.registry if name.startswith("rekwire/")]
 

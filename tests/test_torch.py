@@ -3,10 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from support import Walk
 
 import rekwire as rk
 from rekwire.regressors import Ensemble, Linear
+from support import Walk
 
 torch = pytest.importorskip("torch")
 each_device = pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())

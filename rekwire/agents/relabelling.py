@@ -57,6 +57,7 @@ class Relabelling(Core):
     epsilons: Floats
     toll: float
     unit: float  # the size of a reward
+    worst_reward: float
     best_reward: float
     horizon: int
     actions: int
@@ -72,8 +73,8 @@ class Relabelling(Core):
         self.caps, self.floors, self.epsilons = setup.facts.caps(), setup.facts.floors(), setup.epsilons()
         self.toll = TOLL * setup.sizes().max()
         self.guide = np.zeros((0, 0), np.int32)
-        low, self.best_reward = setup.facts.reward_range
-        self.unit = max(self.best_reward - low, abs(low), abs(self.best_reward), setup.facts.reward_noise)
+        low, high = self.worst_reward, self.best_reward = setup.facts.reward_range
+        self.unit = max(high - low, abs(low), abs(high), setup.facts.reward_noise)
         setup.ledger.epsilons = self.epsilons
         self.forget(FIRST_ROW)
 

@@ -32,6 +32,7 @@ class TabularRekwire(Relabelling):
     m: int  # if positive, the plain count rule
     exact: bool  # whether one transition tells all about a pair
     claims: bool
+    reward_noise: float
     lure: float  # how far above the cap an untried action stands, so that tolls cannot hide it
     age: float  # the fourth root of the number of episodes
     doubt: float  # the weight, in visits, given to outcomes not yet seen
@@ -51,7 +52,8 @@ class TabularRekwire(Relabelling):
     def configure(self) -> None:
         setup = self.setup
         self.balls = Balls(self.store, setup)
-        self.exact = self.balls.deterministic and not setup.facts.reward_noise
+        self.reward_noise = setup.facts.reward_noise
+        self.exact = setup.facts.deterministic and not self.reward_noise
         self.version += 1
         setup.ledger.settings |= {"m": self.m} if self.m else {"epsilon": self.epsilons[0], "delta": setup.delta}
         if self.m and (self.graded or not setup.regressor.epsilon or self.m < sound_count(setup)):
@@ -84,7 +86,7 @@ class TabularRekwire(Relabelling):
             self.age = math.sqrt(math.sqrt(self.episodes))
             # Doubt is rationed over the pairs, and greater where pairs have tended to have several outcomes.
             randomness = 1 - (self.store.pairs + 1) / (self.store.outcomes + 1)
-            self.doubt = math.log(self.episodes) * (1 / max(self.store.pairs, 1) + 0.4 * randomness**2)
+            self.doubt = math.log(self.episodes) * (1 / max(self.store.pairs, 1) + 0.6 * randomness**3)
 
     @jit
     def choose(self, stage: int, row: int) -> int:
@@ -166,11 +168,23 @@ class TabularRekwire(Relabelling):
             return self.clip(stage, reward + onward) - self.toll
         mean, variance = store.label(pair, plan.values, stage)
         share = 1 / store.count[pair]
-        root, thin = math.sqrt(share), share / (1 + share)
-        mean = max(mean, self.floors[stage]) + (0.5 + 0.1 * self.age * math.sqrt(root)) * math.sqrt(variance) * root
+        if self.reward_noise > 0 and self.shows_noise(pair):
+            variance = max(variance, self.reward_noise**2)
+        # Three bonuses: for the outcomes seen, for a first few that were unlucky, and for those not yet seen.
+        root, thin = math.sqrt(share), (share / (1 + share)) ** 2
+        boldness = 0.5 + 0.1 * self.age * math.sqrt(root)
+        mean = max(mean, self.floors[stage]) + boldness * math.sqrt(variance) * root
         room = max(cap - mean, 0.0)
-        mean += room * (1 + 0.1 * self.age) * thin * thin * thin + min(room, self.unit) * self.doubt * share
+        mean += room * self.age * thin * thin + min(room, self.unit) * self.doubt * share
         return min(mean, cap) - self.toll
+
+    @jit
+    def shows_noise(self, pair: int) -> bool:
+        """Whether the pair's rewards differ, or lie outside their range. A few of them understate the noise."""
+        count, rounding = self.store.count[pair], 1e-6 * self.unit
+        mean = self.store.reward[pair] / count
+        outside = not self.worst_reward - rounding <= mean <= self.best_reward + rounding
+        return outside or self.store.reward_squares[pair] / count - mean**2 > 1e3 * rounding**2
 
     @jit
     def value(self, plan: Plan, stage: int, row: int, action: int) -> float:

@@ -1,0 +1,124 @@
+"""Does anything grow faster than its job? Time and peak memory at a usual size and a large one.
+
+Each case runs in a process of its own, after a small run that compiles what it needs.
+"""
+
+from common import header, options, row
+
+import multiprocessing
+import resource
+import tempfile
+import time
+
+import gymnasium as gym
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.gaussian_process.kernels import RBF
+
+import rekwire as rk
+from regressors.counting import Counting
+from rekwire import features
+from rekwire.envs import CombinationLock, FiniteMDP, LinearMDP, RiverSwim
+from rekwire.regressors import Kernel, Linear
+
+
+def sparse_mdp(states, actions=4, horizon=20):
+    rng, pairs = np.random.default_rng(0), states * actions
+    entries = rng.dirichlet(np.ones(3), pairs).ravel(), rng.integers(states, size=3 * pairs), 3 * np.arange(pairs + 1)
+    return FiniteMDP(csr_array(entries, shape=(pairs, states)), rng.random((states, actions)), horizon=horizon)
+
+
+def kernel_places(places):
+    regressor = Kernel(RBF(0.01), 0.1, noise=0.03, norm_bound=1.0)
+    for x in np.random.default_rng(0).random((places, 4)):
+        if regressor.predict(x) is None:
+            regressor.update(x, 0.0)
+
+
+def save_and_load(states):
+    rk.run(agent := rk.Rekwire(), sparse_mdp(states), steps=2 * states)
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(f"{folder}/agent")
+        rk.load(f"{folder}/agent").act(0)
+
+
+def audit(states):
+    rk.run(agent := rk.Rekwire(), task := sparse_mdp(states), episodes=100)
+    rk.audit(agent, task)
+
+
+def plot(episodes):
+    table = rk.compare({"a": rk.Rekwire()}, "Fork", episodes, seeds=5)
+    with tempfile.TemporaryFile() as file:
+        rk.plots.regret(table).figure.savefig(file)
+
+
+def car(phi, episodes=10):
+    rk.run(rk.Rekwire(features=phi), "MountainCar-v0", episodes)
+
+
+# What varies: the work, then a small, a usual and a large size.
+CASES = {
+    "Tabular, episodes": (lambda n: rk.run(rk.Rekwire(), "FrozenLake-v1", n), 500, 20_000, 200_000),
+    "Tabular, states, 100,000 steps": (
+        lambda n: rk.run(rk.Rekwire(), sparse_mdp(n), 50 * min(n, 100)),
+        9,
+        10_000,
+        100_000,
+    ),
+    "Tabular, horizon, 500 episodes": (lambda n: rk.run(rk.Rekwire(), RiverSwim(horizon=n), 500), 2, 100, 1000),
+    "Tabular, actions, 2,000 episodes": (lambda n: rk.run(rk.Rekwire(), sparse_mdp(100, n), 2000), 2, 5, 50),
+    "Tabular, lock length, 5 H episodes": (lambda n: rk.run(rk.Rekwire(), CombinationLock(n), 5 * n), 2, 100, 1000),
+    "Strict tabular, states": (lambda n: rk.run(rk.RMax(5), sparse_mdp(n), 5 * n), 5, 100, 1000),
+    "Discounted R-MAX, states": (lambda n: rk.run(rk.RMax(5, 0.9), sparse_mdp(n), 5 * n), 5, 100, 1000),
+    "Delayed Q, states, 10⁶ steps": (
+        lambda n: rk.run(rk.DelayedQ(gamma=0.9), sparse_mdp(n), 500 * min(n, 100)),
+        5,
+        10_000,
+        100_000,
+    ),
+    "Stepped env, episodes": (lambda n: rk.run(rk.Rekwire(), gym.make("Taxi-v4"), n), 5, 1000, 10_000),
+    "Linear, episodes": (lambda n: rk.run(rk.Rekwire(), LinearMDP(), n), 5, 5000, 50_000),
+    "Linear, dense d, 100 episodes": (lambda n: rk.run(rk.Rekwire(), LinearMDP(dimension=n), 100), 4, 205, 2048),
+    "Linear, one-hot d, 500 episodes": (lambda n: rk.run(rk.Rekwire(Linear()), sparse_mdp(n // 4), 500), 16, 204, 2048),
+    "Linear, tiles d, MountainCar": (lambda n: car(features.Tiles(round((n / 24) ** 0.5) - 1)), 96, 216, 1944),
+    "Linear, Fourier d, MountainCar": (lambda n: car(features.Fourier(round((n / 3) ** 0.5) - 1)), 12, 75, 768),
+    "Linear, tiles, episodes": (lambda n: car(features.Tiles(), n), 1, 10, 100),
+    "Classic linear, d, 2,000 episodes": (
+        lambda n: rk.run(rk.ClassicRekwire(), LinearMDP(dimension=n), 2000),
+        4,
+        64,
+        640,
+    ),
+    "Default kernel, steps": (lambda n: rk.run(rk.Rekwire(), "MountainCar-v0", steps=n), 400, 5000, 50_000),
+    "Kernel alone, places": (kernel_places, 20, 500, 5000),
+    "Plain plug-in, episodes": (lambda n: rk.run(rk.Rekwire(Counting()), "FrozenLake-v1", n), 2, 500, 5000),
+    "Certificate, 1/ε²": (lambda n: rk.certify(rk.Rekwire(), "RiverSwim", n**-0.5), 1, 10, 100),
+    "Exact audit, states": (audit, 5, 1000, 10_000),
+    "Run, save and load, states": (save_and_load, 5, 10_000, 100_000),
+    "Compare and plot, episodes": (plot, 5, 100_000, 1_000_000),
+}
+
+
+def measure(name, size):
+    work, small, *_ = CASES[name]
+    work(small)
+    started = time.perf_counter()
+    work(size)
+    return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def main():
+    args = options(__doc__, parts=list(CASES))
+    header("What varies", "Usual", "Seconds", "MB", "Large", "Seconds", "MB")
+    for name in args.only:
+        _, small, *sizes = CASES[name]
+        if args.quick:
+            row(name, small, *measure(name, small))
+            continue
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            row(name, *(cell for size in sizes for cell in (f"{size:,}", *pool.apply(measure, (name, size)))))
+
+
+if __name__ == "__main__":
+    main()
