@@ -12,8 +12,15 @@ import random
 import sys
 import time
 
+# simple_rl picks a plotting back end as it loads, which it can do only before rlberry has loaded pyplot.
+from simple_rl.agents import DelayedQAgent
+from simple_rl.mdp import State
+
+# isort: split
 import gymnasium as gym
 import numpy as np
+from rlberry import agents
+from rlberry.spaces import Discrete
 
 
 class Sampled(gym.Env):
@@ -30,8 +37,8 @@ class Sampled(gym.Env):
             setattr(self, name, data[name].tolist())
         self.start = np.cumsum(data["start"]).tolist()
         self.low, self.high = min(*self.rewards, 0.0), max(self.rewards)
-        self.observation_space = gym.spaces.Discrete(self.states + (absorbing and any(self.terminal)))
-        self.action_space = gym.spaces.Discrete(self.actions, seed=seed)
+        self.observation_space = Discrete(self.states + (absorbing and any(self.terminal)))
+        self.action_space = Discrete(self.actions)
         self.reward_range = (0.0, 1.0) if absorbing else (self.low, self.high)
         self.steps, self.regret = 0, 0.0
 
@@ -58,9 +65,6 @@ class Sampled(gym.Env):
 
 
 def delayed_q(env, episodes):
-    from simple_rl.agents import DelayedQAgent
-    from simple_rl.mdp import State
-
     agent, states = DelayedQAgent(list(range(env.actions)), gamma=0.95), [State(s) for s in range(env.states)]
     started = time.perf_counter()
     for _ in range(episodes):
@@ -72,8 +76,6 @@ def delayed_q(env, episodes):
 
 
 def rlberry_agent(name, env, episodes, data, seed):
-    from rlberry import agents
-
     logging.disable(logging.WARNING)
     settings = {"horizon": env.horizon, "gamma": 1.0, "copy_env": False, "seeder": seed}
     if name == "LSVIUCB":

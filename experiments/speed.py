@@ -103,7 +103,7 @@ def linear(args, shrink):
     report("`Rekwire`, linear MDP; LSVI-UCB", short, theirs, "s", "100×", lower_is_better=True)
     report("The same for ten times the episodes; 10 × the above", long, 10 * short, "s", "1×", lower_is_better=True)
     for dimension, target in ((16, "100×"), (64, "30×")):
-        task, episodes = rk.Task(LinearMDP(dimension=dimension)), 20_000 // shrink
+        task, episodes = rk.Task(LinearMDP(dimension=dimension)), 50_000 // shrink
         ours = rate(lambda: rk.ClassicRekwire(Linear(0.3, 0.05, 0.1, 10.0)), task, episodes)
         theirs = rate(lambda d=dimension: rk.ClassicRekwire(NumpyLinear(d, 0.3, 0.1, 10.0, 0.005)), task, episodes, 1)
         report(f"`ClassicRekwire`, d = {dimension}; a NumPy regressor", ours, theirs, "steps/s", target)

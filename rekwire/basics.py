@@ -101,7 +101,8 @@ def finite_vector(name: str, value: Any, size: int | None = None) -> Floats:
         raise ValueError(f"{name} has shape {vector.shape}; pass a one-dimensional array that is not empty")
     if size is not None and vector.size != size:
         raise ValueError(f"{name} has dimension {vector.size}, but earlier ones had dimension {size}")
-    if not np.isfinite(vector).all():
+    # On short vectors, which come at every step, a sum of Python floats is several times faster.
+    if not (vector.size < 64 and math.isfinite(sum(vector.tolist()))) and not np.isfinite(vector).all():
         index = int(np.argmin(np.isfinite(vector)))
         raise ValueError(f"{name} has {vector[index]} at index {index}; every entry must be finite")
     return vector

@@ -25,6 +25,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, imputils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import templates
 from numba.extending import (
     NativeValue,
@@ -61,6 +62,7 @@ def _cache_folder() -> Path | None:
     return None
 
 
+@global_compiler_lock
 def _compile(function: Callable[..., Any], subfolder: str, reorder: bool = False) -> Any:
     folder, users_folder = _cache_folder(), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(folder / subfolder) if folder else users_folder
@@ -88,6 +90,7 @@ class _Method:
         self.function = function
         self.__doc__ = function.__doc__
         self.compiled: dict[int, Any] = {}
+        self.entries: dict[int, Callable[..., Any]] = {}
         _lower_calls_to(function.__name__)
 
     def dispatcher(self, kind: "_PartType") -> Any:
@@ -96,13 +99,23 @@ class _Method:
             self.compiled[kind._code] = _compile(self.function, kind.name)
         return self.compiled[kind._code]
 
+    def entry(self, kind: "_PartType") -> Callable[..., Any]:
+        """What Python calls. A method that takes only numbers skips numba's dispatch, which is half of a call."""
+        dispatcher, parameters = self.dispatcher(kind), list(inspect.signature(self.function).parameters.values())
+        annotations = [getattr(each.annotation, "__metadata__", [each.annotation])[0] for each in parameters[1:]]
+        if numba.config.DISABLE_JIT or not all(annotation in _SCALARS for annotation in annotations):
+            return dispatcher
+        return dispatcher.compile((kind, *map(_SCALARS.get, annotations)))
+
     def __get__(self, part: "Part | None", owner: type) -> Callable[..., Any]:
         if part is None:
             return self.function
         kind = part._numba_type_
         if kind is None:
             return MethodType(self.function, part)
-        return MethodType(self.compiled.get(kind._code) or self.dispatcher(kind), part)
+        if kind._code not in self.entries:
+            self.entries[kind._code] = self.entry(kind)
+        return MethodType(self.entries[kind._code], part)
 
 
 def _scalar(view: str, index: int) -> property:
@@ -119,6 +132,7 @@ class Part(Saved):
     """An object that compiled code can use. Subclasses annotate the public attributes that it may see."""
 
     _fields: ClassVar[dict[str, tuple[int, Any]]] = {}  # name: (first word of its slot, annotation)
+    _references: ClassVar[dict[str, None]] = {}  # the fields that are not numbers
     _words: ClassVar[int] = 1  # word 0 points back to the object
     _numba_type_: Any  # numba reads this; None where the part is interpreted
 
@@ -131,6 +145,7 @@ class Part(Saved):
                     index = cls._words * (8 if annotation is bool else 1)
                     setattr(cls, name, _scalar("_" + _FORMATS[annotation], index))
                 cls._words += 1 if annotation in _SCALARS else _SLOT_WORDS
+        cls._references = dict.fromkeys(name for name, (_, of) in cls._fields.items() if of not in _SCALARS)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         part = super().__new__(cls)
@@ -139,20 +154,28 @@ class Part(Saved):
         raw = block.data.cast("B")
         part.__dict__.update({"_" + code: raw.cast(cast(Any, code)) for code in _FORMATS.values()})
         part.__dict__.update(_block=block, _address=block.ctypes.data, _kinds={}, _numba_type_=None)
-        if all(annotation in _SCALARS for _, annotation in cls._fields.values()):
+        if not cls._references:
             part.__dict__["_numba_type_"] = _part_type(cls, ())
         return part
 
     def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
-        start, annotation = self._fields.get(name, (0, int))
-        if annotation in _SCALARS:
-            return
         own, kind = self.__dict__, None
+        if name not in self._references or own.get(name, own) is value:
+            object.__setattr__(self, name, value)
+            return
+        own[name], start = value, self._fields[name][0]
         if isinstance(value, np.ndarray):
             if not (value.flags.c_contiguous and value.ndim <= 4):
                 raise TypeError(f"{type(self).__name__}.{name} must be C-contiguous, with at most four axes")
-            record = (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
+            record = (
+                0,
+                0,
+                value.size,
+                value.itemsize,
+                value.__array_interface__["data"][0],
+                *value.shape,
+                *value.strides,
+            )
             own["_block"][start : start + len(record)] = record
             kind = _array_type(value.dtype, value.ndim)
         elif isinstance(value, Part):
@@ -160,7 +183,7 @@ class Part(Saved):
             kind = value._numba_type_
         if own["_kinds"].get(name) is not kind:
             own["_kinds"][name] = kind
-            kinds = [(key, own["_kinds"].get(key)) for key, (_, of) in self._fields.items() if of not in _SCALARS]
+            kinds = [(key, own["_kinds"].get(key)) for key in self._references]
             complete = all(kind is not None for _, kind in kinds)
             own["_numba_type_"] = _part_type(type(self), tuple(kinds)) if complete else None
 

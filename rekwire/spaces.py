@@ -6,7 +6,7 @@ otherwise a flat float64 vector. ``Space`` converts both ways.
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rekwire.basics import Floats, Saved, as_array, finite_vector
 
 MAX_NUMBERED_STATES = 10_000_000
-State = Any  # an int or a vector, as the space decides
+State = Annotated[Any, int]  # an int or a vector, as the space decides; in compiled code, always an int
 
 
 class Space(Saved):

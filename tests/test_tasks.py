@@ -14,6 +14,7 @@ from envs.four_rooms import FourRooms
 from envs.puddle_world import PuddleWorld
 from rekwire import features
 from rekwire.envs import DeepSea, DiscreteActions, FiniteMDP
+from rekwire.envs.model import alias_tables
 from rekwire.regressors import Linear, Tabular
 from support import Walk, dense_q, random_arrays, random_mdp
 
@@ -84,6 +85,14 @@ def test_sampled_returns_match_exact_evaluation(make, stepped):
     assert result.regret.mean() == pytest.approx(
         task.optimal_value() - task.model.start @ values, abs=4 * result.regret.std() / np.sqrt(4000) + 1e-9
     )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_alias_tables_keep_the_distribution(seed):
+    chances = np.random.default_rng(seed).dirichlet(np.full(1 + seed, 10.0 ** (seed % 3 - 1)), 3).ravel()
+    keep, alias = alias_tables((1 + seed) * np.arange(4), chances)
+    keep = keep.clip(0, 1)
+    assert (keep + np.bincount(alias, 1 - keep, len(keep))) / (1 + seed) == pytest.approx(chances, abs=1e-12)
 
 
 def test_case_3_deep_seas_mapping_stays_and_one_action_does_not_solve_it():

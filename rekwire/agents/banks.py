@@ -1,4 +1,4 @@
-"""A regressor for each stage, behind ``predict(stage, row, action)``, with NaN for λ, and ``update``."""
+"""A regressor for each stage, behind ``known``, ``centre`` and ``update``, which each take (stage, row, action)."""
 
 import math
 from typing import Any
@@ -55,13 +55,20 @@ class TabularBank(Part):
         self.means.cells = grown(self.means.cells, (row + 1) * self.actions * len(self.epsilons))
 
     @jit
-    def predict(self, stage: int, row: int, action: int) -> float:
-        centre, width = self.means.estimate((row * self.actions + action) * len(self.epsilons) + stage, stage)
-        return centre if width <= self.epsilons[stage] else math.nan
+    def cell(self, stage: int, row: int, action: int) -> int:
+        return (row * self.actions + action) * len(self.epsilons) + stage
+
+    @jit
+    def known(self, stage: int, row: int, action: int) -> bool:
+        return self.means.estimate(self.cell(stage, row, action), stage)[1] <= self.epsilons[stage]
+
+    @jit
+    def centre(self, stage: int, row: int, action: int) -> float:
+        return self.means.estimate(self.cell(stage, row, action), stage)[0]
 
     @jit
     def update(self, stage: int, row: int, action: int, label: float) -> None:
-        self.means.update((row * self.actions + action) * len(self.epsilons) + stage, stage, label, self.risk)
+        self.means.update(self.cell(stage, row, action), stage, label, self.risk)
 
     def budgets(self) -> list[float]:
         pairs = zip(self.means.kinds[:, NOISE], self.epsilons - self.means.slack, strict=True)
@@ -79,6 +86,9 @@ class LinearBank(Part):
     tolerances: Floats  # ε, less the slack
     radii: Floats
     labels: Floats
+    weights: Floats
+    solved: Floats  # how many labels the weights are for
+    deviations: Floats  # [row, stage, action]: upper bounds on sqrt(φᵀV⁻¹φ)
     slack: float
     risk: float
 
@@ -103,7 +113,9 @@ class LinearBank(Part):
         self.factor = Factor(self.dimension, setup.ridges(self.dimension or 1, self.norm_bounds))
         # A stage with one possible value is known from the start.
         self.tolerances = np.where(setup.facts.spans() > 0, setup.epsilons() - self.slack, math.inf)
-        self.labels = np.zeros(len(self.noises))
+        self.labels, self.solved = np.zeros(len(self.noises)), np.zeros(len(self.noises))
+        self.weights = np.zeros_like(self.factor.targets)
+        self.deviations = np.full((len(self.design.squares), len(self.noises), setup.space.actions), np.inf)
         self.radii = np.sqrt(2 * self.risk * self.noises**2 + self.factor.ridges * self.norm_bounds**2)
         setup.ledger.settings |= {"epsilon": setup.epsilons()[0], "delta": setup.delta, "noise": self.noises[0]}
         setup.ledger.settings |= {"norm_bound": self.norm_bounds[0], "dimension": self.dimension}
@@ -115,14 +127,29 @@ class LinearBank(Part):
         if row != VISITOR and not self.dimension:
             self.dimension, self.input_scale = self.design.features.dimension or 0, self.input_bound
             self.restart(self.setup)
+        self.deviations = grown(self.deviations, row + 1)
+        self.deviations[row] = np.inf
 
     @jit
-    def predict(self, stage: int, row: int, action: int) -> float:
+    def known(self, stage: int, row: int, action: int) -> bool:
         if self.factor.dimension == 0:
-            return math.nan
-        self.design.load(row, action, 1.0, self.factor.work)
-        width = self.radii[stage] * math.sqrt(self.factor.whiten(stage))
-        return self.factor.centre(stage) if width <= self.tolerances[stage] else math.nan
+            return False
+        # A leverage only ever falls, so one that was small enough need not be measured again.
+        most = self.tolerances[stage] / self.radii[stage]
+        if self.deviations[row, stage, action] > most:
+            self.design.load(row, action, 1.0, self.factor.work)
+            self.deviations[row, stage, action] = math.sqrt(self.factor.whiten(stage))
+        return self.deviations[row, stage, action] <= most
+
+    @jit
+    def centre(self, stage: int, row: int, action: int) -> float:
+        factor = self.factor
+        if self.solved[stage] != self.labels[stage]:
+            self.solved[stage] = self.labels[stage]
+            for index in range(factor.dimension):
+                self.weights[stage, index] = factor.targets[stage, index]
+            factor.back_substitute(stage, self.weights[stage])
+        return self.design.dot(row, action, self.weights, stage)
 
     @jit
     def update(self, stage: int, row: int, action: int, label: float) -> None:
@@ -154,13 +181,18 @@ class PluginBank(Saved):
         self.restart(setup)
 
     def restart(self, setup: Setup) -> None:
-        self.copies = Copies(setup, [])
+        self.copies, self.answers = Copies(setup, []), [math.nan] * setup.space.actions
 
     def admit(self, row: int, state: State) -> None:
         self.design.write(row, state)
 
-    def predict(self, stage: int, row: int, action: int) -> float:
-        return self.copies.predict(stage, self.design.vector(row, action))
+    def known(self, stage: int, row: int, action: int) -> bool:
+        answer = self.answers[action] = self.copies.predict(stage, self.design.vector(row, action))
+        return answer == answer
+
+    def centre(self, stage: int, row: int, action: int) -> float:
+        """It follows ``known`` for the same state, and saves asking twice."""
+        return self.answers[action]
 
     def update(self, stage: int, row: int, action: int, label: float) -> None:
         self.copies.inputs.append(self.design.vector(row, action))

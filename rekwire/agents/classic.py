@@ -97,17 +97,21 @@ class KnownOnly(Core):
     def choose(self, stage: int, row: int) -> int:
         """Act greedily, with λ worth the cap and preferred in a tie."""
         if self.stamps[row, stage] != self.versions[stage]:
-            choice, most = 0, -math.inf
-            for action in range(self.actions):
-                answer = self.bank.predict(stage, row, action)
-                if not answer <= most:
-                    choice, most = action, answer
-                if answer != answer:
-                    break
-            self.choices[row, stage] = choice
-            self.answers[row, stage] = most if most != most else min(max(most, self.floors[stage]), self.caps[stage])
+            self.choices[row, stage], self.answers[row, stage] = self.decide(stage, row)
             self.stamps[row, stage] = self.versions[stage]
         return self.choices[row, stage]
+
+    @jit
+    def decide(self, stage: int, row: int) -> tuple[int, float]:
+        for action in range(self.actions):
+            if not self.bank.known(stage, row, action):
+                return action, math.nan
+        choice, most = 0, -math.inf
+        for action in range(self.actions):
+            answer = self.bank.centre(stage, row, action)
+            if answer > most:
+                choice, most = action, answer
+        return choice, min(max(most, self.floors[stage]), self.caps[stage])
 
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
@@ -145,9 +149,10 @@ class KnownOnly(Core):
         self.versions += 1
 
     def values(self, view: int, row: int, stages: range) -> Floats:
-        answers = np.array(
-            [[self.bank.predict(stage, row, action) for action in range(self.actions)] for stage in stages]
-        )
+        answers = np.full((len(stages), self.actions), np.nan)
+        for index, action in np.ndindex(answers.shape):
+            if self.bank.known(stages[index], row, action):
+                answers[index, action] = self.bank.centre(stages[index], row, action)
         answers = answers.clip(self.floors[stages, None], self.caps[stages, None])
         unknown = math.nan if view == KNOWN else -math.inf if view == GREEDY else self.caps[stages, None]
         return np.where(np.isnan(answers), unknown, answers)

@@ -24,19 +24,17 @@ class Design(Part):
 
     def write(self, row: int, state: State) -> None:
         """Let ``row`` hold the features of ``state``."""
-        indices, values = self.features.sparse(state)
+        indices, values = (None, self.features.dense(state)) if self.dense else self.features.sparse(state)
         entries = values.shape[1]
-        if self.dense and entries < self.values.shape[2]:
-            values, entries = self.features.dense(state), self.values.shape[2]
         if entries > self.values.shape[2]:
             self._widen(entries)
+            values = self.features.dense(state) if self.dense else values
         if row >= len(self.values):
             self.indices, self.values = grown(self.indices, row + 1), grown(self.values, row + 1)
             self.squares = grown(self.squares, row + 1)
-        self.values[row, :, :entries], self.values[row, :, entries:] = values, 0.0
-        self.squares[row] = np.einsum("ij,ij->i", values, values)
+        self.values[row, :, :entries], self.squares[row] = values, np.vecdot(values, values)
         if not self.dense:
-            self.indices[row, :, :entries] = indices
+            self.indices[row, :, :entries], self.values[row, :, entries:] = indices, 0.0
 
     def _widen(self, entries: int) -> None:
         self.dense = entries == self.features.dimension

@@ -100,8 +100,9 @@ class LinearRekwire(Relabelling):
         self.regression.admit(row)
         self.settled = grown(self.settled, row + 1)
         self.settled[row] = 0
-        numbers = row * (self.design.values[0].size + self.horizon)
-        if not self.finite and (row > MAX_STORED_STATES or numbers > MAX_STORED_NUMBERS):
+        if not self.finite and row > min(
+            MAX_STORED_STATES, MAX_STORED_NUMBERS / (self.design.values[0].size + self.horizon)
+        ):
             self.full = True
             self.setup.ledger.note("limit", "the store of transitions is full, so new ones are no longer learned from")
 
@@ -109,7 +110,7 @@ class LinearRekwire(Relabelling):
     def choose(self, stage: int, row: int) -> int:
         if self.guided(stage, row):
             return self.guide[stage, row]
-        if self.news > 1 or (stage == 0 and self.news > 0 and self.steps > 1.1 * self.swept_at):
+        if self.news > 2 or (stage == 0 and self.news > 0 and self.steps > 1.2 * self.swept_at):
             store, entries = self.store, self.regression.design.values.shape[2]
             work = store.outcomes + (store.pairs + store.rows * self.actions) * (1 + entries / 8)
             if self.affords(work * self.horizon / store.layers):
@@ -140,13 +141,10 @@ class LinearRekwire(Relabelling):
                 regression.correct(row, action, reward + plan.values[fitted + 1, successor], plan.weights, fitted)
         return unknown
 
+    @jit
     def appraise(self, row: int) -> None:
         """Value a new successor at every stage, before any label uses it."""
         self.settled[row] = -1
-        self.settle_stages(row)
-
-    @jit
-    def settle_stages(self, row: int) -> None:
         for stage in range(1, self.horizon):
             self.settle(self.plan, stage, row)
 
@@ -172,20 +170,21 @@ class LinearRekwire(Relabelling):
 
     @jit
     def value(self, plan: Plan, stage: int, row: int, action: int) -> float:
-        centre, width = self.estimate(plan, stage, row, action)
-        floor, cap = self.floors[stage], self.caps[stage]
-        if plan.kind in (UPPER, LOWER):
+        floor, cap, regression = self.floors[stage], self.caps[stage], self.regression
+        if plan.kind != GREEDY and not (plan.kind == OPTIMISTIC and self.graded):
+            centre, width = self.estimate(plan, stage, row, action)
+            if plan.kind == OPTIMISTIC:
+                return self.clip(stage, centre) - self.toll if self.narrow(stage, width) else cap
             return self.clip(stage, centre + width if plan.kind == UPPER else centre - width)
-        if plan.kind == OPTIMISTIC and not self.graded:
-            return self.clip(stage, centre) - self.toll if self.narrow(stage, width) else cap
-        regression = self.regression
-        deviation = regression.deviations[row, action]
+        regression.measure(self.store.layer(stage), row)
+        centre, deviation = regression.design.dot(row, action, plan.weights, stage), regression.deviations[row, action]
         # The share of φ that no data explain: 1 in a new direction, and ridge / (n + ridge) after n labels.
         novelty = min(self.ridge * deviation**2 / (regression.design.squares[row, action] + 1e-300), 1.0)
         # Ridge shrinks toward 0. Adding the missing share of another value shrinks toward that one instead.
         # The limit matters only for features that cannot represent a constant.
-        limit = 4 * math.sqrt(novelty)
-        missing = min(max(1 - regression.coverages[row, action], -limit), limit)
+        missing = 1 - regression.coverages[row, action]
+        if missing**2 > 16 * novelty:
+            missing = math.copysign(4 * math.sqrt(novelty), missing)
         if plan.kind == GREEDY:
             mean = centre + missing * plan.summary[stage, MEAN]
             return self.clip(stage, mean + (floor - mean) * novelty**2) - self.toll * (1 + novelty)

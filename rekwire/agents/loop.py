@@ -11,6 +11,8 @@ from rekwire.envs.task import Task
 from rekwire.envs.worlds import Random, make_world
 from rekwire.native import Part, jit
 
+DENSE_MARKS = 256  # Each of the first episodes is marked; after that, 32 each time their number doubles.
+
 
 class Episodes(Part):
     """Plays episodes, and keeps each one's totals. It is compiled if the world and the learner both are."""
@@ -25,6 +27,10 @@ class Episodes(Part):
     lengths: Any
     episode_unknowns: Any
     unknowns: Ints  # for each stage
+    marks: Ints  # lifetime episode counts at which to log
+    history: Ints  # [mark, stage]: the unknowns by then
+    marked: int
+    next_mark: int
     seed: int
     horizon: int
     lowest: float
@@ -32,7 +38,6 @@ class Episodes(Part):
     count: int
     steps: int
     total_unknowns: int
-    total_regret: float
     stage: int
     cuts: int
 
@@ -46,12 +51,17 @@ class Episodes(Part):
         self.returns, self.regrets = np.zeros(0), np.zeros(0)
         self.lengths, self.episode_unknowns = np.zeros(0, np.int32), np.zeros(0, np.int32)
         self.unknowns = np.zeros(task.horizon, np.int64)
+        self.marks, self.history = np.zeros(16, np.int64), np.zeros((16, task.horizon), np.int64)
+        self.next_mark = mark_after(ledger.episode)
 
-    def continue_from(self, returns: Floats, regrets: Floats, lengths: Ints, heard: Ints, unknowns: Ints) -> None:
-        """Count episodes that were played before a checkpoint as this loop's own."""
-        self.returns, self.regrets, self.lengths, self.episode_unknowns = returns, regrets, lengths, heard
-        self.unknowns, self.count, self.steps = unknowns, len(returns), int(lengths.sum())
-        self.total_unknowns, self.total_regret = int(heard.sum()), float(regrets.sum())
+    def continue_from(self, result: Any) -> None:
+        """Count the episodes of a checkpoint's result as this loop's own."""
+        self.returns, self.lengths, self.episode_unknowns = result.returns, result.lengths, result.episode_unknowns
+        self.regrets = np.zeros(result.episodes) if result.regret is None else result.regret
+        self.unknowns, self.marks, self.history = result.unknowns, result.marks, result.unknown_history
+        self.count, self.steps, self.marked, self.cuts = result.episodes, result.steps, len(result.marks), result.cuts
+        self.total_unknowns = int(self.episode_unknowns.sum())
+        self.world.places.restore(result.places)
 
     def play(self, episodes: int, step_limit: float = math.inf, unknown_limit: float = math.inf) -> None:
         """Play more episodes, stopping early with the one that reaches a limit on steps or λ."""
@@ -100,9 +110,24 @@ class Episodes(Part):
             self.count += 1
             self.steps += self.stage + 1
             self.total_unknowns += heard
-            self.total_regret += regret
             self.ledger.episode += 1
             self.ledger.steps += self.stage + 1
+            if self.ledger.episode == self.next_mark:
+                self.mark()
+
+    @jit
+    def mark(self) -> None:
+        """Remember each stage's λ as of now."""
+        if self.marked == len(self.marks):
+            self.grow_marks()
+        self.marks[self.marked] = self.ledger.episode
+        for stage in range(self.horizon):
+            self.history[self.marked, stage] = self.unknowns[stage]
+        self.marked += 1
+        self.next_mark = mark_after(self.ledger.episode)
+
+    def grow_marks(self) -> None:
+        self.marks, self.history = grown(self.marks, self.marked + 1), grown(self.history, self.marked + 1)
 
     def reject(self, reward: float) -> None:
         raise ValueError(
@@ -118,6 +143,14 @@ class Episodes(Part):
                 f"the env truncated an episode after {self.stage + 1} steps, before horizon={self.horizon}; "
                 "such cuts are not learned as endings, but check for an inner time limit",
             )
+
+
+@jit
+def mark_after(episode: int) -> int:
+    stride = 1
+    while episode >= DENSE_MARKS and 64 * stride <= episode:
+        stride *= 2
+    return (episode // stride + 1) * stride
 
 
 class _Interpreted:

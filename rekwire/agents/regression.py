@@ -43,10 +43,14 @@ class Regression(Part):
         stamp = self.version * len(self.labels) + layer
         if self.stamps[row] != stamp:
             self.stamps[row] = stamp
-            for action in range(self.deviations.shape[1]):
-                self.design.load(row, action, 1.0, self.factor.work)
-                self.deviations[row, action] = math.sqrt(self.factor.whiten(layer))
-                self.coverages[row, action] = self.design.dot(row, action, self.ones, layer)
+            self.remeasure(layer, row)
+
+    @jit
+    def remeasure(self, layer: int, row: int) -> None:
+        for action in range(self.deviations.shape[1]):
+            self.design.load(row, action, 1.0, self.factor.work)
+            self.deviations[row, action] = math.sqrt(self.factor.whiten(layer))
+            self.coverages[row, action] = self.design.dot(row, action, self.ones, layer)
 
     @jit
     def add(self, layer: int, row: int, action: int, count: float) -> float:

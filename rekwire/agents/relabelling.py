@@ -92,7 +92,8 @@ class Relabelling(Core):
 
     def admit(self, row: int, state: State) -> None:
         self.store.admit(row)
-        self.plan.values = grown(self.plan.values, row + 1, self.caps[:, None], axis=1)
+        if row >= self.plan.values.shape[1]:
+            self.plan.values = grown(self.plan.values, row + 1, self.caps[:, None], axis=1)
 
     def holds(self, row: int) -> bool:
         return bool(self.store.held[row])

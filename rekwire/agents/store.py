@@ -48,7 +48,8 @@ class Transitions(Part):
         """Make room for ``row``."""
         if row >= len(self.held):
             self.pair_at, self.held = grown(self.pair_at, row + 1, axis=1), grown(self.held, row + 1)
-        self.rows = max(self.rows, row + 1)
+        if row >= self.rows:
+            self.rows = row + 1
 
     def grow(self) -> None:
         for names, used in ((PAIR_COLUMNS, self.pairs), (OUTCOME_COLUMNS, self.outcomes)):

@@ -1,5 +1,6 @@
 """A finite MDP's dynamics, stored sparsely, with exact dynamic programming."""
 
+import hashlib
 import math
 from functools import cached_property
 from typing import Any, Self
@@ -38,7 +39,7 @@ class Model:
             raise ValueError(f"the probabilities of state {state}, action {action} sum to {totals[wrong[0]]}, not 1")
         self.offsets: Ints = np.searchsorted(pairs, np.arange(len(totals) + 1))
         self.probabilities: Floats = table[:, 2] / totals[pairs]
-        self.successors: Ints = table[:, 3].astype(np.int64)
+        self.successors: Any = table[:, 3].astype(np.int32)
         self.rewards: Floats = table[:, 4].copy()
         self.terminal = table[:, 5] != 0
         self.noise: Floats = np.broadcast_to(as_array(reward_noise), shape).ravel().copy()
@@ -95,6 +96,27 @@ class Model:
         sums = np.cumsum(self.probabilities)
         return sums - np.repeat(np.append(0.0, sums)[self.offsets[:-1]], np.diff(self.offsets))
 
+    @cached_property
+    def aliases(self) -> tuple[Floats, Ints]:
+        """Walker's alias tables, which sample an outcome in constant time."""
+        return alias_tables(self.offsets, self.probabilities)
+
+    @cached_property
+    def digest(self) -> str:
+        """What tells this model from another."""
+        digest = hashlib.sha256()
+        for part in (
+            self.offsets,
+            self.successors,
+            self.probabilities,
+            self.rewards,
+            self.terminal,
+            self.noise,
+            self.start,
+        ):
+            digest.update(part.data)
+        return digest.hexdigest()[:16]
+
     def backup(self, values: Floats) -> Floats:
         """E[r + ``values``(s′)] as ``[state, action]``, where an ending is worth 0."""
         onward = _expect(self.offsets, self.probabilities, self.successors, self.terminal, values)
@@ -148,6 +170,29 @@ class Model:
         if weights.shape != (self.states,) or not (weights >= 0).all() or not abs(weights.sum() - 1) < 1e-5:
             raise ValueError(f"start must be one of the {self.states} states, or a distribution over them")
         return weights / weights.sum()
+
+
+@jit
+def alias_tables(offsets: Ints, probabilities: Floats) -> tuple[Floats, Ints]:
+    """For each distribution between two offsets: a uniform slot keeps itself with this chance, or takes its alias."""
+    keep, alias = np.empty(len(probabilities)), np.empty(len(probabilities), np.int32)
+    for pair in range(len(offsets) - 1):
+        first, end = offsets[pair], offsets[pair + 1]
+        for slot in range(first, end):
+            keep[slot], alias[slot] = probabilities[slot] * (end - first), slot
+        donor = first
+        for slot in range(first, end):
+            short = slot
+            # A donor that falls short itself is filled at once, unless the scan has yet to reach it.
+            while short <= slot and keep[short] < 1 and alias[short] == short:
+                while donor < end and keep[donor] < 1:
+                    donor += 1
+                if donor == end:
+                    break
+                alias[short] = donor
+                keep[donor] -= 1 - keep[short]
+                short = donor
+    return keep, alias
 
 
 @jit

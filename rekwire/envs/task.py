@@ -1,6 +1,5 @@
 """A task: an env, and the facts declared about it."""
 
-import hashlib
 from functools import cached_property
 from typing import Any
 
@@ -132,12 +131,8 @@ class Task:
         record: dict[str, Any] = {"name": self.name, "facts": dict(vars(self.facts))}
         if self.env.spec:
             record["env_kwargs"] = {name: value for name, value in self.env.spec.kwargs.items() if np.isscalar(value)}
-        if model := self.model:
-            parts = (model.offsets, model.successors, model.probabilities, model.rewards, model.noise, model.start)
-            digest = hashlib.sha256()
-            for part in parts:
-                digest.update(part.data)
-            record["model"] = digest.hexdigest()[:16]
+        if self.model:
+            record["model"] = self.model.digest
         return record
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rekwire.basics import Floats, Ints, finite_number
+from rekwire.envs.model import alias_tables
 from rekwire.envs.places import make_places
 from rekwire.envs.task import Task
 from rekwire.native import Part, jit
@@ -46,15 +47,13 @@ class Random(Part):
         return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(2 * math.pi * self.uniform())
 
     @jit
-    def pick(self, cumulative: Floats, first: int, count: int) -> int:
-        """One of ``count`` indices from ``first`` on, by their cumulative probabilities."""
-        if count > 1:
-            draw = self.uniform()
-            while count > 1:
-                half = count >> 1
-                first += half * (cumulative[first + half - 1] <= draw)
-                count -= half
-        return first
+    def pick(self, keep: Floats, alias: Ints, first: int, count: int) -> int:
+        """One of ``count`` indices from ``first`` on, by their alias tables."""
+        if count == 1:
+            return first
+        draw = self.uniform() * count
+        slot = first + min(int(draw), count - 1)
+        return slot if draw - (slot - first) < keep[slot] else alias[slot]
 
 
 class Simulator(Part):
@@ -62,13 +61,15 @@ class Simulator(Part):
 
     random: Random
     offsets: Ints
-    cumulative: Floats
+    keep: Floats
+    alias: Ints
     successors: Ints
     rewards: Floats
     terminal: Any
     noise: Floats
     starts: Ints
-    start_cumulative: Floats
+    start_keep: Floats
+    start_alias: Ints
     actions: int
     places: Any
 
@@ -77,26 +78,27 @@ class Simulator(Part):
     def __init__(self, task: Task) -> None:
         model = task.require_model("a simulator")
         self.random, self.actions, self.places = Random(), model.actions, make_places(task)
-        for name in ("offsets", "cumulative", "successors", "rewards", "terminal", "noise"):
+        for name in ("offsets", "successors", "rewards", "terminal", "noise"):
             setattr(self, name, getattr(model, name))
         self.starts = np.flatnonzero(model.start)
-        self.start_cumulative = np.cumsum(model.start[self.starts])
+        self.start_chances, (self.keep, self.alias) = model.start[self.starts], model.aliases
+        self.start_keep, self.start_alias = alias_tables(np.array([0, len(self.starts)]), self.start_chances)
 
     @jit
     def reset(self, seed: int) -> int:
         self.random.seed(seed)
-        return self.starts[self.random.pick(self.start_cumulative, 0, len(self.starts))]
+        return self.starts[self.random.pick(self.start_keep, self.start_alias, 0, len(self.starts))]
 
     def sample_starts(self, rng: np.random.Generator, resets: int) -> tuple[list[State], Ints]:
         """The distinct starts of that many resets, and how often each came."""
-        counts = rng.multinomial(resets, np.diff(self.start_cumulative / self.start_cumulative[-1], prepend=0.0))
+        counts = rng.multinomial(resets, self.start_chances)
         return self.starts[counts > 0].tolist(), counts[counts > 0]
 
     @jit
     def step(self, state: int, action: int) -> tuple[int, float, bool, bool]:
         pair = state * self.actions + action
         first = self.offsets[pair]
-        outcome = self.random.pick(self.cumulative, first, self.offsets[pair + 1] - first)
+        outcome = self.random.pick(self.keep, self.alias, first, self.offsets[pair + 1] - first)
         reward = self.rewards[outcome]
         if self.noise[pair] > 0:
             reward += self.noise[pair] * self.random.normal()

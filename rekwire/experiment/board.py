@@ -1,4 +1,4 @@
-"""TensorBoard event files, written with TensorBoard's own record writer. ``docs/tensorboard.md`` lists the tags."""
+"""TensorBoard event files, written with TensorBoard's own record writer."""
 
 import time
 from pathlib import Path

@@ -18,13 +18,6 @@ from rekwire.experiment.identity import fingerprint, versions
 from rekwire.experiment.result import Result
 
 CHUNK_SECONDS = 0.02
-DENSE_MARKS = 256  # Each of the first episodes is logged; after that, 32 each time their number doubles.
-
-
-def next_mark(episode: int) -> int:
-    """The next lifetime episode count at which to log."""
-    stride = 1 if episode < DENSE_MARKS else 1 << (episode.bit_length() - 6)
-    return (episode // stride + 1) * stride
 
 
 class Session:
@@ -54,32 +47,21 @@ class Session:
         self.learner = agent.bind(task)
         self.loop = Episodes(self.learner, agent.ledger, task, seed, compiled)
         self.first_episode, self.started, self.chunk = agent.episodes, time.perf_counter(), 1
-        self.marks: list[int] = []
-        self.history: list[Any] = []
         if earlier:
-            self._take_over(earlier)
+            self.loop.continue_from(earlier)
+            self.first_episode, self.started = earlier.first_episode, self.started - earlier.seconds
         self.unknowns_before = agent.unknowns - self.loop.unknowns
-        self.events_logged = len(agent.ledger.events) if agent.episodes else 0
-        self.budgets, self.budgets_at = None, -1
-        self.board: Any = None
+        self.logbook: Any = None
         self.interrupted = self.between_episodes = False
-
-    def _take_over(self, earlier: Result) -> None:
-        regret = np.zeros(earlier.episodes) if earlier.regret is None else earlier.regret
-        self.loop.continue_from(earlier.returns, regret, earlier.lengths, earlier.episode_unknowns, earlier.unknowns)
-        self.loop.cuts, self.first_episode = earlier.cuts, earlier.first_episode
-        self.loop.world.places.restore(earlier.places)
-        self.started -= earlier.seconds
-        self.marks, self.history = earlier.marks.tolist(), list(earlier.unknown_history)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             if self.folder:
-                from rekwire.experiment.board import Board
+                from rekwire.experiment.logbook import Logbook
 
                 self.folder.mark(self.agent)
-                self.board = Board(self.folder.path, self.task.horizon, self.agent.episodes)
-                stack.callback(self.board.close)
+                self.logbook = Logbook(self.folder.path, self.loop, self.learner, self.unknowns_before, self.budget)
+                stack.callback(self.logbook.board.close)
             if (
                 threading.current_thread() is threading.main_thread()
                 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -101,8 +83,7 @@ class Session:
         while loop.count < episodes and loop.steps < steps and loop.total_unknowns < unknowns:
             if self.interrupted:
                 raise KeyboardInterrupt
-            mark = next_mark(ledger.episode)
-            stop = min(mark, ledger.episode + self.chunk, ledger.episode + episodes - loop.count)
+            stop = ledger.episode + min(self.chunk, episodes - loop.count)
             if every := self.checkpoint_every:
                 stop = min(stop, (ledger.episode // every + 1) * every)
             count, clock, self.between_episodes = int(stop) - ledger.episode, time.perf_counter(), False
@@ -112,41 +93,12 @@ class Session:
             self.chunk = min(
                 max(int(count * CHUNK_SECONDS / (time.perf_counter() - clock + 1e-9)), 1), 4 * self.chunk, 1 << 20
             )
-            if ledger.episode == mark:
-                self.log()
+            if self.logbook:
+                self.logbook.catch_up()
             if every and ledger.episode % every == 0:
                 self.checkpoint()
             if tick:
                 tick(loop.count, loop.steps)
-
-    def log(self) -> None:
-        """Log the episodes since the last point, if there are any."""
-        loop, ledger, last = (self.loop, self.agent.ledger, self.marks[-1] if self.marks else self.first_episode)
-        if ledger.episode == last:
-            return
-        self.marks.append(ledger.episode)
-        self.history.append(loop.unknowns.copy())
-        if not self.board:
-            return
-        recent, lifetime = slice(last - self.first_episode, loop.count), self.unknowns_before + loop.unknowns
-        total = int(lifetime.sum())
-        values = {"episode/return": loop.returns[recent].mean(), "episode/length": loop.lengths[recent].mean()}
-        values |= {"unknowns/total": total, "unknowns/per_episode": loop.episode_unknowns[recent].mean()}
-        if len(loop.gaps):
-            values |= {"episode/regret": loop.regrets[recent].mean(), "episode/total_regret": loop.total_regret}
-        if (moment := (ledger.episode.bit_length(), len(ledger.events))) != self.budgets_at:
-            self.budgets, self.budgets_at = self.learner.budgets(), moment
-        if self.budgets and self.budgets[1]:
-            values |= {"budget/theory": self.budgets[1], "budget/share": total / self.budgets[1]}
-        if self.budget:
-            values |= {"budget/yours": self.budget, "budget/share_of_yours": total / self.budget}
-        values["audit/refutations"] = ledger.refutations
-        self.board.scalars(ledger.episode, values | self.board.stage_scalars(lifetime))
-        if events := ledger.events[self.events_logged :]:
-            lines = (f"episode {event.episode}, {event.kind}: {event.message}" for event in events)
-            self.board.text(ledger.episode, "audit/events", "\n".join(lines))
-            self.events_logged = len(ledger.events)
-        self.board.flush()
 
     def checkpoint(self) -> None:
         if self.folder:
@@ -171,8 +123,8 @@ class Session:
             settings=dict(ledger.settings),
             events=list(ledger.events),
             first_episode=self.first_episode,
-            marks=np.array(self.marks, np.int64),
-            unknown_history=np.array(self.history, np.int64).reshape(-1, self.task.horizon),
+            marks=loop.marks[: loop.marked],
+            unknown_history=loop.history[: loop.marked],
             places=loop.world.places.table(),
             cuts=loop.cuts,
             compiled=loop.compiled,
@@ -182,14 +134,14 @@ class Session:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         with self.cleanup:
-            self.log()
+            if self.loop.count and self.agent.episodes not in self.loop.marks[: self.loop.marked][-1:]:
+                self.loop.mark()
             self.final = self.result()
             if error is not None:
                 error.result = self.final
             if self.folder:
                 self.folder.mark(self.agent)
-                self.board.overview(self.final)
-                self.board.text(self.agent.episodes, "run/summary", self.final.summary())
+                self.logbook.finish(self.final)
                 # After a broken episode the last checkpoint stays, since only that one resumes exactly.
                 if self.between_episodes:
                     self.folder.save(self.agent, self.final)

@@ -14,10 +14,10 @@ class DenseFeatures(FeatureMap):
 
     def sparse(self, state: State) -> Sparse:
         block = self.dense(state)
+        if 2 * np.count_nonzero(block) > block.size:
+            return np.arange(block.shape[1])[None].repeat(len(block), 0), block
         nonzero = block != 0
         entries = max(int(nonzero.sum(1).max()), 1)
-        if 2 * entries > block.shape[1]:
-            return np.arange(block.shape[1])[None].repeat(len(block), 0), block
         indices = np.argsort(~nonzero, axis=1, kind="stable")[:, :entries]
         return indices, np.take_along_axis(block, indices, axis=1)
 

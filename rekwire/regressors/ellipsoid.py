@@ -27,8 +27,9 @@ ROUNDING = 1e-3  # Exact labels may still be off by this share of ε, as float32
 
 
 class Ellipsoid(Part):
-    """One ridge regression with its half-width."""
+    """One ridge regression with its half-width. Put an input in ``x``, then call ``estimate`` or ``update``."""
 
+    x: Floats
     factor: Factor
     alarm: Alarm
     epsilon: float
@@ -49,11 +50,12 @@ class Ellipsoid(Part):
 
     def __init__(self, owner: "EllipsoidRegressor", dimension: int, ridge: float, norm_bound: float) -> None:
         delta = owner.delta or DEFAULT_DELTA
+        self.x = np.zeros(dimension)
         self.factor, self.alarm = Factor(dimension, np.array([ridge])), Alarm(delta)
         self.epsilon, self.noise, self.slack, self.audited = (owner.tolerance, owner.sigma, owner.slack, owner.audit)
         self.norm_bound, self.ridge, self.risk = norm_bound, ridge, -math.log(delta)
         self.caution = 2.0 * (1 + len(owner.events)) if owner.events else 0.0
-        Ellipsoid.measure(self)
+        self.measure()
 
     @jit
     def measure(self) -> None:
@@ -67,35 +69,32 @@ class Ellipsoid(Part):
             self.margin += self.caution * math.sqrt(max(self.residual_squares / self.labels - explained, 0.0))
 
     @jit
-    def load(self, x: Floats) -> bool:
-        work = self.factor.work
-        if len(x) != self.factor.dimension:
-            return False
-        fine = True
-        for i in range(len(x)):
+    def copy_input(self) -> bool:
+        x, work, fine = self.x, self.factor.work, True
+        for i in range(self.factor.dimension):
             work[i] = x[i]
             fine &= abs(x[i]) <= LARGEST_INPUT
         return fine
 
     @jit
-    def estimate(self, x: Floats) -> tuple[float, float]:
-        """The centre and the half-width; NaN if ``x`` is not finite or has the wrong size."""
-        if not self.load(x):
+    def estimate(self) -> tuple[float, float]:
+        """The centre and the half-width; NaN if the input is not finite."""
+        if not self.copy_input():
             return math.nan, math.nan
         leverage = self.factor.whiten(0)
         return self.factor.centre(0), self.scale * math.sqrt(leverage) + self.margin
 
     @jit
-    def update(self, x: Floats, y: float, bias: float) -> int:
+    def update(self, y: float, bias: float) -> int:
         """Learn, where the features are off by at most ``bias``. Returns 1 for an alarm and -1 for bad input."""
-        if not self.load(x):
+        if not self.copy_input():
             return -1
         residual, width = 0.0, math.inf
         if self.slack + bias > ROUNDING * self.epsilon:
             # A biased label widens the interval everywhere else, so only one that follows λ is worth fitting.
-            centre, width = self.estimate(x)
+            centre, width = self.estimate()
             residual, width = y - centre, width + bias
-            self.load(x)
+            self.copy_input()
         if width > self.epsilon:
             residual, leverage = self.factor.absorb(0, y)
             width = self.scale * math.sqrt(leverage) + self.margin + bias

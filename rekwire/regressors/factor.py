@@ -1,8 +1,9 @@
 """Ridge regression as a triangular factor.
 
-For V = ridge·I + Σ x xᵀ it keeps R with RᵀR = V, and z = R⁻ᵀ Σ x y. With u = R⁻ᵀx, the prediction at x is u·z
-and xᵀV⁻¹x is u·u, which cannot go negative as a running inverse can. Givens rotations add a label in O(d²).
-Zeros are skipped and each row knows where it ends, so sparse inputs cost only what they fill in.
+For V = ridge·I + Σ x xᵀ it keeps V = Uᵀ D U, with U unit upper triangular and D diagonal, and z = U θ̂. With
+t = U⁻ᵀx, the prediction at x is t·z and xᵀV⁻¹x is Σ tᵢ²/Dᵢ, which cannot go negative as a running inverse can.
+Gentleman's (1973) rotations without square roots add a label in O(d²). Zeros are skipped and each row knows where
+it ends, so sparse inputs cost only what they fill in.
 """
 
 import math
@@ -11,6 +12,9 @@ import numpy as np
 
 from rekwire.basics import Floats, Ints, require_memory
 from rekwire.native import Part, jit, vectorized
+
+# A row's loop starts at a multiple of this, among the zeros, so that successive rows read and write the same vectors.
+ALIGNMENT = np.uint64(4)
 
 
 @vectorized
@@ -22,15 +26,12 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 class Factor(Part):
-    """Several independent regressions, called *layers*.
+    """Several independent regressions, called *layers*. Put an input in ``work``, then ``whiten`` or ``absorb`` it."""
 
-    Put an input in ``work``, then call ``whiten`` or ``absorb``.
-    """
-
-    rows: Floats  # R: [layer, d, d]
-    inverse_pivots: Floats  # 1 / diag(R)
-    ends: Ints  # one past the last entry of each row of R
-    targets: Floats  # z: [layer, d]
+    rows: Floats  # U less its diagonal: [layer, d, d]
+    inverse_pivots: Floats  # 1/D
+    ends: Ints  # one past the last entry of each row of U
+    targets: Floats  # z
     log_det: Floats  # ln det(V / ridge)
     ridges: Floats
     work: Floats
@@ -40,15 +41,11 @@ class Factor(Part):
         layers = len(ridges)
         what = f"{layers} regression(s) in {dimension:,} dimensions"
         require_memory(layers * dimension**2, what, "use fewer features, or share stages")
-        self.ridges = np.array(ridges, dtype=float)
-        self.dimension = dimension
-        self.rows = np.zeros((layers, dimension, dimension))
-        self.inverse_pivots = np.repeat(self.ridges**-0.5, dimension).reshape(layers, dimension)
-        self.rows[:, np.arange(dimension), np.arange(dimension)] = np.sqrt(self.ridges)[:, None]
-        self.ends = np.tile(np.arange(1, dimension + 1), (layers, 1))
-        self.targets = np.zeros((layers, dimension))
-        self.log_det = np.zeros(layers)
-        self.work = np.zeros(dimension)
+        self.ridges, self.dimension = np.array(ridges, dtype=float), dimension
+        self.rows, self.targets = np.zeros((layers, dimension, dimension)), np.zeros((layers, dimension))
+        self.inverse_pivots = np.repeat(1 / self.ridges, dimension).reshape(layers, dimension)
+        self.ends = np.zeros((layers, dimension), np.int64)
+        self.log_det, self.work = np.zeros(layers), np.zeros(dimension)
 
     def widened(self, dimension: int) -> "Factor":
         """The same regressions with more coordinates, in which all inputs so far were zero."""
@@ -60,16 +57,16 @@ class Factor(Part):
 
     @jit
     def whiten(self, layer: int) -> float:
-        """Turn the x in ``work`` into u = R⁻ᵀx, and return xᵀV⁻¹x."""
+        """Turn the x in ``work`` into t = U⁻ᵀx, and return xᵀV⁻¹x."""
         work, rows, pivots, ends = self.work, self.rows[layer], self.inverse_pivots[layer], self.ends[layer]
         leverage = 0.0
-        for i in range(self.dimension):
-            if work[i] != 0.0:
-                u = work[i] = work[i] * pivots[i]
-                leverage += u * u
-                row, rest = rows[i, i + 1 : ends[i]], work[i + 1 : ends[i]]
-                for j in range(len(row)):
-                    rest[j] -= u * row[j]
+        # Unsigned indices spare the compiler a test for negative ones, which would stop it from vectorizing.
+        for i in range(np.uint64(self.dimension)):
+            t = work[i]
+            if t != 0.0:
+                leverage += t * t * pivots[i]
+                for j in range(i - i % ALIGNMENT, np.uint64(ends[i])):
+                    work[j] -= t * rows[i, j]
         return leverage
 
     @jit
@@ -79,10 +76,20 @@ class Factor(Part):
 
     @jit
     def unwhiten(self, layer: int) -> None:
-        """Turn the z in ``work`` into R⁻¹z. After ``whiten``, that solves V w = x."""
-        work, rows, pivots, ends = self.work, self.rows[layer], self.inverse_pivots[layer], self.ends[layer]
+        """Turn the whitened input in ``work`` into V⁻¹x."""
+        work, pivots = self.work, self.inverse_pivots[layer]
+        for i in range(self.dimension):
+            work[i] *= pivots[i]
+        self.back_substitute(layer, work)
+
+    @jit
+    def back_substitute(self, layer: int, z: Floats) -> None:
+        """Turn ``z`` into U⁻¹z. For the targets, that is θ̂."""
+        rows, ends = self.rows[layer], self.ends[layer]
         for i in range(self.dimension - 1, -1, -1):
-            work[i] = (work[i] - dot(rows[i, i + 1 : ends[i]], work[i + 1 : ends[i]])) * pivots[i]
+            if ends[i] > i + 1:
+                first = i - i % np.int64(ALIGNMENT)
+                z[i] -= dot(rows[i, first : ends[i]], z[first : ends[i]])
 
     @jit
     def absorb(self, layer: int, y: float) -> tuple[float, float]:
@@ -93,17 +100,16 @@ class Factor(Part):
         while end > 0 and work[end - 1] == 0.0:
             end -= 1
         growth = 1.0
-        for i in range(self.dimension):
-            if work[i] != 0.0:
-                pivot = math.sqrt(rows[i, i] ** 2 + work[i] ** 2)
-                growth *= pivot * pivots[i]
-                pivots[i] = 1 / pivot
-                cos, sin = rows[i, i] * pivots[i], work[i] * pivots[i]
-                rows[i, i] = pivot
+        for i in range(np.uint64(self.dimension)):
+            t = work[i]
+            if t != 0.0:
+                before, growth = growth, growth + t * t * pivots[i]
+                cos, sin = before / growth, t * pivots[i] / growth
+                pivots[i] *= cos
                 end = ends[i] = max(end, ends[i])
-                row, rest = rows[i, i + 1 : end], work[i + 1 : end]
-                for j in range(len(row)):
-                    row[j], rest[j] = cos * row[j] + sin * rest[j], cos * rest[j] - sin * row[j]
-                targets[i], y = cos * targets[i] + sin * y, cos * y - sin * targets[i]
-        self.log_det[layer] += 2 * math.log(growth)
-        return y * growth, max(growth**2 - 1, 0.0)
+                work[i] = 0.0
+                for j in range(i - i % ALIGNMENT, np.uint64(end)):
+                    rows[i, j], work[j] = cos * rows[i, j] + sin * work[j], work[j] - t * rows[i, j]
+                targets[i], y = cos * targets[i] + sin * y, y - t * targets[i]
+        self.log_det[layer] += math.log(growth)
+        return y, growth - 1

@@ -92,8 +92,8 @@ class Kernel(EllipsoidRegressor):
         if self.interpolates:
             refuted = self.audit and model.alarm.rings(0, label - centre, width, ROUNDING * self.tolerance)
         else:
-            model.factor.dimension = dictionary.size
-            refuted = model.update(dictionary.features[: dictionary.size], label, model.norm_bound * residual) > 0
+            model.factor.dimension, model.x = dictionary.size, dictionary.features
+            refuted = model.update(label, model.norm_bound * residual) > 0
         if refuted:
             self.note_alarm(model.alarm.labels)
             self.interpolates &= len(self.events) < 4  # By then a wider norm has not helped: expect scatter.
@@ -130,7 +130,8 @@ class Kernel(EllipsoidRegressor):
         features, bias = dictionary.features[: dictionary.size], self.model.norm_bound * residual
         if self.interpolates:
             return float(features @ self.weights), bias
-        centre, width = self.model.estimate(features)
+        self.model.x = dictionary.features
+        centre, width = self.model.estimate()
         return centre, width + bias
 
     def _is_new_place(self, dictionary: Dictionary, residual: float, width: float) -> bool:

@@ -1,8 +1,10 @@
 """KWIK linear regression."""
 
-from typing import Any
+from typing import Any, NoReturn
 
-from rekwire.basics import as_array, finite_number, finite_vector, positive
+import numpy as np
+
+from rekwire.basics import finite_number, finite_vector, positive
 from rekwire.regressors.ellipsoid import LARGEST_INPUT, Ellipsoid, EllipsoidRegressor
 
 
@@ -44,25 +46,21 @@ class Linear(EllipsoidRegressor):
         self.model: Ellipsoid | None = None
 
     def estimate(self, x: Any) -> tuple[float, float]:
-        vector = as_array(x)
-        if self.model and vector.ndim == 1 and vector.flags.carray:
-            centre, width = self.model.estimate(vector)
-            if width == width:
-                return centre, width
-        vector = self._checked(vector)
-        return self._model_for(len(vector)).estimate(vector)
+        model = self._loaded(x)
+        estimate = model.estimate()
+        if estimate[1] != estimate[1]:
+            self._refuse(x)
+        return estimate
 
     def update(self, x: Any, y: float) -> None:
-        vector, label = as_array(x), finite_number("the label", y)
-        clean = vector.ndim == 1 and vector.flags.carray
-        status = self.model.update(vector, label, 0.0) if self.model and clean else -1
+        model = self._loaded(x)
+        status = model.update(finite_number("the label", y), 0.0)
         if status < 0:
-            vector = self._checked(vector)
-            self.model = self._model_for(len(vector))
-            status = self.model.update(vector, label, 0.0)
-        if status and self.model:
-            self.note_alarm(self.model.alarm.labels)
-            self.model = self.new_ellipsoid(len(vector), len(vector))
+            self._refuse(x)
+        if status:
+            self.note_alarm(model.alarm.labels)
+            model = self.new_ellipsoid(len(model.x), len(model.x))
+        self.model = model
 
     @property
     def budget(self) -> float | None:
@@ -74,11 +72,15 @@ class Linear(EllipsoidRegressor):
             return None
         return self.model.budget(self.model.factor.dimension, self.input_bound)
 
-    def _checked(self, x: Any) -> Any:
-        vector = finite_vector("the input", x, self.model.factor.dimension if self.model else None)
-        if abs(vector).max() > LARGEST_INPUT:
-            raise ValueError(f"the input has entries beyond {LARGEST_INPUT}, whose squares overflow; rescale it")
-        return vector
+    def _loaded(self, x: Any) -> Ellipsoid:
+        """The model, or before the first label an empty one, holding ``x``. It checks the entries itself."""
+        model = self.model
+        if model is None or type(x) is not np.ndarray or x.shape != model.x.shape:
+            x = finite_vector("the input", x, model and len(model.x))
+            model = model or self.new_ellipsoid(len(x), len(x))
+        model.x[...] = x
+        return model
 
-    def _model_for(self, dimension: int) -> Ellipsoid:
-        return self.model or self.new_ellipsoid(dimension, dimension)
+    def _refuse(self, x: Any) -> NoReturn:
+        finite_vector("the input", x)
+        raise ValueError(f"the input has entries beyond {LARGEST_INPUT}, whose squares overflow; rescale it")

@@ -76,8 +76,10 @@ def certify(
             while True:
                 last = session.loop.count >= max_episodes
                 lower, upper = starts.bounds(learner, epsilon, last)
-                if session.board:
-                    session.board.scalars(agent.episodes, {"certificate/lower": lower, "certificate/upper": upper})
+                if session.logbook:
+                    session.logbook.board.scalars(
+                        agent.episodes, {"certificate/lower": lower, "certificate/upper": upper}
+                    )
                 if last or upper - lower <= epsilon:
                     break
                 show(max(session.loop.count / max_episodes, (epsilon / (upper - lower)) ** 2))
