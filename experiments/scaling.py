@@ -29,7 +29,7 @@ def sparse_mdp(states, actions=4, horizon=20):
 
 
 def kernel_places(places):
-    regressor = Kernel(RBF(0.01), 0.1, noise=0.03, norm_bound=1.0)
+    regressor = Kernel(RBF(0.05), 0.1, noise=0.03, norm_bound=1.0)
     for x in np.random.default_rng(0).random((places, 4)):
         if regressor.predict(x) is None:
             regressor.update(x, 0.0)

@@ -9,7 +9,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
 import rekwire as rk
-from rekwire.regressors import Kernel, Linear, Tabular, confidence
+from rekwire.regressors import Kernel, Linear, Tabular, Tally, confidence
 from rekwire.regressors.dictionary import Stationary, evaluator
 
 SETTINGS = {"epsilon": 0.1, "delta": 0.05, "noise": 0.1, "norm_bound": 1.0}
@@ -271,6 +271,14 @@ def test_case_19_bad_input_changes_nothing(make, x, y, message):
 def test_case_20_bad_settings(kind, setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))}=.* pass"):
         kind(**setting)
+
+
+def test_lambda_without_a_label_is_counted_apart():
+    tally = Tally(Tabular(m=3, cells=1))
+    for step in range(20):
+        if tally.predict(0) is None and step % 4 == 3:
+            tally.update(0, 1.0)
+    assert (tally.labelled, tally.unlabelled, tally.answered) == (tally.budget, 9, 8)
 
 
 def test_a_label_outside_its_range():

@@ -32,6 +32,16 @@ def test_a_module_as_features(device, tmp_path):
     assert module.training
 
 
+def test_a_finite_tasks_states_go_through_the_module_together():
+    module, sizes = torch.nn.Linear(1, 2), []
+    module.register_forward_hook(lambda _, inputs, outputs: sizes.append(len(outputs)))
+    phi = rk.features.as_features(module).bind(rk.Task(Walk()).space)
+    assert [phi(state, 0)[0] for state in range(5)] == pytest.approx(
+        [state * module.weight[0].item() + module.bias[0].item() for state in range(5)], abs=1e-6
+    )
+    assert sizes == [5]
+
+
 @each_device
 def test_the_ensemble_knows_only_near_its_data(device):
     state, regressor = torch.get_rng_state(), Ensemble(0.1, device=device)

@@ -35,7 +35,7 @@ class Agent(Configured, ABC):
             self.unknowns = np.zeros(task.horizon, np.int64)
         elif not self.space.matches(task.space):
             raise ValueError(f"this agent learned on other observations or actions than {task.name}'s; use a new agent")
-        elif self.facts != task.facts:
+        elif not self.facts.matches(task.facts):
             raise ValueError(
                 f"this agent learned under {self.facts}, not {task.facts}; declare the same, or use a new agent"
             )

@@ -8,7 +8,6 @@ import numpy as np
 from rekwire.agents.balls import count_states
 from rekwire.agents.copies import Copies, claim_for_plugin
 from rekwire.agents.design import Design
-from rekwire.agents.rows import VISITOR
 from rekwire.agents.setup import Setup
 from rekwire.basics import Floats, Saved, grown
 from rekwire.native import Part, jit
@@ -95,10 +94,7 @@ class LinearBank(Part):
     keeps_rows = False
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.features is not None
-        self.setup, self.design, self.slack = setup, Design(setup.features), setup.regressor.slack
-        self.input_scale = self.input_bound = setup.regressor.input_bound or setup.features.norm or 0.0
-        self.dimension = (setup.features.dimension or 0) if self.input_scale else 0
+        self.setup, self.design, self.slack = setup, Design(setup), setup.regressor.slack
         self.risk = math.log(setup.facts.horizon / setup.delta)
         self.guarantee = (
             "assumed",
@@ -109,8 +105,11 @@ class LinearBank(Part):
             self.guarantee = ("none", f"noise={setup.regressor.noise} is hand-set, below what the task's facts imply")
 
     def restart(self, setup: Setup) -> None:
-        self.noises, self.norm_bounds = (setup.noises(), setup.norm_bounds(self.dimension or 1, self.input_scale))
-        self.factor = Factor(self.dimension, setup.ridges(self.dimension or 1, self.norm_bounds))
+        self.noises, self.norm_bounds = (
+            setup.noises(),
+            setup.norm_bounds(self.design.dimension or 1, self.design.scale),
+        )
+        self.factor = Factor(self.design.dimension, setup.ridges(self.design.dimension or 1, self.norm_bounds))
         # A stage with one possible value is known from the start.
         self.tolerances = np.where(setup.facts.spans() > 0, setup.epsilons() - self.slack, math.inf)
         self.labels, self.solved = np.zeros(len(self.noises)), np.zeros(len(self.noises))
@@ -118,14 +117,10 @@ class LinearBank(Part):
         self.deviations = np.full((len(self.design.squares), len(self.noises), setup.space.actions), np.inf)
         self.radii = np.sqrt(2 * self.risk * self.noises**2 + self.factor.ridges * self.norm_bounds**2)
         setup.ledger.settings |= {"epsilon": setup.epsilons()[0], "delta": setup.delta, "noise": self.noises[0]}
-        setup.ledger.settings |= {"norm_bound": self.norm_bounds[0], "dimension": self.dimension}
+        setup.ledger.settings |= {"norm_bound": self.norm_bounds[0], "dimension": self.design.dimension}
 
     def admit(self, row: int, state: State) -> None:
-        self.design.write(row, state)
-        if row != VISITOR and not self.design.features.norm:
-            self.input_bound = max(self.input_bound, math.sqrt(self.design.squares[row].max()))
-        if row != VISITOR and not self.dimension:
-            self.dimension, self.input_scale = self.design.features.dimension or 0, self.input_bound
+        if self.design.write(row, state):
             self.restart(self.setup)
         self.deviations = grown(self.deviations, row + 1)
         self.deviations[row] = np.inf
@@ -163,9 +158,9 @@ class LinearBank(Part):
         self.radii[stage] = radius + self.slack * math.sqrt(self.labels[stage])
 
     def budgets(self) -> list[float]:
-        if not (self.dimension and self.input_bound):
+        if not (self.design.dimension and self.design.bound):
             return [math.inf]
-        shape = (self.dimension, self.input_bound, self.slack, 0.0)
+        shape = (self.design.dimension, self.design.bound, self.slack, 0.0)
         stages = zip(self.tolerances + self.slack, self.noises, self.norm_bounds, self.factor.ridges, strict=True)
         return [ellipsoid_budget(*stage, self.risk, *shape) for stage in stages]
 
@@ -176,8 +171,7 @@ class PluginBank(Saved):
     keeps_rows = False
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.features is not None
-        self.design, self.guarantee = Design(setup.features), claim_for_plugin(setup)
+        self.design, self.guarantee = Design(setup), claim_for_plugin(setup)
         self.restart(setup)
 
     def restart(self, setup: Setup) -> None:
@@ -204,4 +198,5 @@ class PluginBank(Saved):
 
 def make_bank(setup: Setup) -> Any:
     """The bank for the setup's regressor."""
-    return {Tabular: TabularBank, Linear: LinearBank}.get(type(setup.regressor), PluginBank)(setup)
+    compiled: dict[type, Any] = {Tabular: TabularBank, Linear: LinearBank}
+    return compiled.get(type(setup.regressor), PluginBank)(setup)

@@ -1,9 +1,13 @@
 """The features of every row, stored for compiled code."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from rekwire.basics import Floats, Ints, grown
-from rekwire.features import FeatureMap
+from rekwire.agents.rows import VISITOR
+from rekwire.agents.setup import Setup
+from rekwire.basics import Floats, grown
 from rekwire.native import Part, jit
 from rekwire.regressors.factor import dot
 from rekwire.spaces import State
@@ -12,18 +16,22 @@ from rekwire.spaces import State
 class Design(Part):
     """φ(s, a) as indices and values, padded with zeros to the longest. Dense features skip the indices."""
 
-    indices: Ints  # [row, action, entry]
+    indices: Any  # [row, action, entry]
     values: Floats
     squares: Floats  # [row, action]: ‖φ‖²
     dense: bool
 
-    def __init__(self, features: FeatureMap) -> None:
-        self.features, actions = features, features.space.actions
-        self.indices, self.values = np.zeros((0, actions, 0), np.int32), np.zeros((0, actions, 0))  # type: ignore[assignment]
+    def __init__(self, setup: Setup) -> None:
+        assert setup.features is not None
+        self.features, actions = setup.features, setup.space.actions
+        # The scale that settings are derived from, and a bound on ‖φ‖ so far. Unless known, the first state sets them.
+        self.scale = self.bound = getattr(setup.regressor, "input_bound", None) or setup.features.norm or 0.0
+        self.dimension = (setup.features.dimension or 0) if self.scale else 0
+        self.indices, self.values = np.zeros((0, actions, 0), np.int32), np.zeros((0, actions, 0))
         self.squares = np.zeros((0, actions))
 
-    def write(self, row: int, state: State) -> None:
-        """Let ``row`` hold the features of ``state``."""
+    def write(self, row: int, state: State) -> bool:
+        """Let ``row`` hold the features of ``state``. Returns whether that fixed the dimension and the scale."""
         indices, values = (None, self.features.dense(state)) if self.dense else self.features.sparse(state)
         entries = values.shape[1]
         if entries > self.values.shape[2]:
@@ -35,6 +43,14 @@ class Design(Part):
         self.values[row, :, :entries], self.squares[row] = values, np.vecdot(values, values)
         if not self.dense:
             self.indices[row, :, :entries], self.values[row, :, entries:] = indices, 0.0
+        if row == VISITOR:
+            return False
+        if not self.features.norm:
+            self.bound = max(self.bound, math.sqrt(self.squares[row].max()))
+        first = not self.dimension
+        if first:
+            self.dimension, self.scale = self.features.dimension or 0, self.bound
+        return first
 
     def _widen(self, entries: int) -> None:
         self.dense = entries == self.features.dimension
@@ -52,7 +68,8 @@ class Design(Part):
         """φ as a fresh array."""
         if self.dense:
             return self.values[row, action].copy()
-        return np.bincount(self.indices[row, action], self.values[row, action], self.features.dimension or 0)
+        dimension = self.features.dimension or 0
+        return np.bincount(self.indices[row, action], self.values[row, action], dimension).astype(float)
 
     @jit
     def dot(self, row: int, action: int, weights: Floats, index: int) -> float:

@@ -16,7 +16,7 @@ from rekwire.agents.learner import GREEDY, KNOWN, LOWER, OPTIMISTIC, UPPER, Budg
 from rekwire.agents.premises import RANDOM
 from rekwire.agents.regression import Regression
 from rekwire.agents.relabelling import CEILING, MEAN, SCATTER, Plan, Relabelling
-from rekwire.agents.rows import ENDED, FIRST_ROW, VISITOR
+from rekwire.agents.rows import ENDED, FIRST_ROW
 from rekwire.agents.setup import Setup
 from rekwire.basics import Floats, Ints, grown
 from rekwire.native import jit
@@ -24,6 +24,7 @@ from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius, ga
 from rekwire.regressors.ellipsoid import ROUNDING
 from rekwire.spaces import State
 
+WORK_PER_STEP = 20_000  # Backups that planning may spend for each step taken.
 # Limits on the store, for a task that is not finite.
 MAX_STORED_STATES = 100_000
 MAX_STORED_NUMBERS = 20_000_000
@@ -48,11 +49,9 @@ class LinearRekwire(Relabelling):
     swept_at: int
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.features is not None
-        self.design, self.finite = Design(setup.features), setup.space.size is not None
+        self.design, self.finite = Design(setup), setup.space.size is not None
         self.slack, self.settled = setup.regressor.slack, np.zeros(FIRST_ROW, np.int64)
-        self.input_scale = self.input_bound = setup.regressor.input_bound or setup.features.norm or 0.0
-        super().__init__(setup, (setup.features.dimension or 0) if self.input_scale else 0)
+        super().__init__(setup, self.design.dimension)
 
     def forget(self, rows: int) -> None:
         self.settled[:] = 0
@@ -60,7 +59,7 @@ class LinearRekwire(Relabelling):
 
     def configure(self) -> None:
         setup, facts, given = self.setup, self.setup.facts, self.setup.regressor
-        self.noises, self.norm_bounds = (setup.noises(), setup.norm_bounds(self.dimension or 1, self.input_scale))
+        self.noises, self.norm_bounds = (setup.noises(), setup.norm_bounds(self.dimension or 1, self.design.scale))
         # The ridge also sets how far thin data shrink toward the cap, and a quarter of the usual one is plenty.
         self.ridge = setup.ridges(self.dimension or 1, self.norm_bounds, share=0.25)[0]
         hand_set = bool((self.noises < facts.label_noise()).any())
@@ -90,11 +89,8 @@ class LinearRekwire(Relabelling):
             self.relabel()
 
     def admit(self, row: int, state: State) -> None:
-        self.design.write(row, state)
-        if row != VISITOR and not self.design.features.norm:
-            self.input_bound = max(self.input_bound, math.sqrt(self.design.squares[row].max()))
-        if row != VISITOR and not self.dimension:
-            self.dimension, self.input_scale = self.design.features.dimension or 0, self.input_bound
+        if self.design.write(row, state):
+            self.dimension = self.design.dimension
             self.forget(self.store.rows)
         super().admit(row, state)
         self.regression.admit(row)
@@ -110,11 +106,9 @@ class LinearRekwire(Relabelling):
     def choose(self, stage: int, row: int) -> int:
         if self.guided(stage, row):
             return self.guide[stage, row]
-        if self.news > 2 or (stage == 0 and self.news > 0 and self.steps > 1.2 * self.swept_at):
-            store, entries = self.store, self.regression.design.values.shape[2]
-            work = store.outcomes + (store.pairs + store.rows * self.actions) * (1 + entries / 8)
-            if self.affords(work * self.horizon / store.layers):
-                self.relabel()
+        due = self.news > 2 or (stage == 0 and self.news > 0 and self.steps > 1.2 * self.swept_at)
+        if due and self.has_credit(WORK_PER_STEP):
+            self.relabel()
         return self.best(self.plan, stage, row)[0]
 
     def relabel(self) -> None:
@@ -122,6 +116,10 @@ class LinearRekwire(Relabelling):
         self.boldness, self.doubt = 0.15 * episodes**0.25, math.log(episodes) / self.dimension
         self.sweep(self.plan)
         self.news, self.swept_at = 0.0, self.steps
+        store, entries = self.store, self.design.values.shape[2]
+        each_stage = store.outcomes + (store.pairs + store.rows * self.actions) * (1 + entries / 8)
+        solves = store.rows * self.actions + 2 * self.horizon
+        self.spent += each_stage * self.horizon / store.layers + solves * self.regression.factor.solve_work()
 
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
@@ -271,10 +269,10 @@ class LinearRekwire(Relabelling):
         return untrained[stages, None].repeat(self.actions, axis=1)
 
     def budgets(self) -> Budgets:
-        if self.setup.ledger.refutations or self.full or not (self.dimension and self.input_bound):
+        if self.setup.ledger.refutations or self.full or not (self.dimension and self.design.bound):
             return None
         risk, labels = self.plan.risk + self.covering, self.regression.labels.max() * (self.slack == 0)
-        shape = (self.dimension, self.input_bound, self.slack, labels)
+        shape = (self.dimension, self.design.bound, self.slack, labels)
         budgets = [
             ellipsoid_budget(epsilon, noise, norm_bound, self.ridge, risk, *shape) if span else 0.0
             for epsilon, noise, norm_bound, span in zip(

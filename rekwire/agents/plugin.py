@@ -14,7 +14,7 @@ from rekwire.agents.rows import ENDED, VISITOR
 from rekwire.agents.setup import Setup
 from rekwire.spaces import State
 
-CALL_WORK = 50  # What one call of the regressor is taken to cost, in backups.
+CALLS_PER_STEP = 400  # Updates that re-labelling may replay for each step taken.
 MAX_KEPT = 100_000
 
 
@@ -24,8 +24,7 @@ class PluginRekwire(Relabelling):
     copies: Copies
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.features is not None
-        self.design = Design(setup.features)
+        self.design = Design(setup)
         super().__init__(setup)
 
     def forget(self, rows: int) -> None:
@@ -49,7 +48,8 @@ class PluginRekwire(Relabelling):
     def begin(self, seed: int) -> None:
         # Sweep when the data have grown, or when an episode without λ suggests that stale labels mislead it.
         due = len(self.kept) > (1.05 if self.heard else 1.0) * self.swept
-        if due and self.affords(CALL_WORK * len(self.kept) * self.horizon / self.store.layers):
+        if due and self.has_credit(CALLS_PER_STEP):
+            self.spent += len(self.kept) * self.horizon / self.store.layers
             self.sweep(self.plan)
             self.swept = len(self.kept)
         self.heard = False

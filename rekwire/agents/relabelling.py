@@ -20,7 +20,6 @@ from rekwire.native import Part, jit
 from rekwire.spaces import State
 
 TOLL = 1e-12  # Each known step costs this share of the values' scale, so ties go to the nearest unknown.
-WORK_PER_STEP = 20_000  # Backups that planning may spend for each step taken.
 SCATTER, MEAN, CEILING = range(3)
 
 
@@ -64,7 +63,7 @@ class Relabelling(Core):
     graded: bool
     audited: bool
     steps: int
-    spent: float  # work done on planning
+    spent: float  # the work done on planning, in backups
 
     def __init__(self, setup: Setup, dimension: int = 0) -> None:
         self.setup, self.dimension, self.bounds_delta = setup, dimension, setup.delta
@@ -104,12 +103,9 @@ class Relabelling(Core):
         return floor if value < floor else cap if value > cap else value
 
     @jit
-    def affords(self, work: float) -> bool:
-        """Whether there is credit for a pass of this much work, which it then spends. The clock plays no part."""
-        if self.spent > WORK_PER_STEP * (self.steps + self.horizon):
-            return False
-        self.spent += work
-        return True
+    def has_credit(self, work_per_step: int) -> bool:
+        """Whether planning has so far spent less than its allowance. The clock plays no part."""
+        return self.spent <= work_per_step * (self.steps + 10 * self.horizon)
 
     @jit
     def best(self, plan: Plan, stage: int, row: int) -> tuple[int, float]:

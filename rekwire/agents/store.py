@@ -39,7 +39,7 @@ class Transitions(Part):
 
     def __init__(self, layers: int, actions: int, rows: int = FIRST_ROW) -> None:
         self.layers, self.actions, self.rows = layers, actions, rows
-        self.pair_at, self.held = np.zeros((layers, rows, actions), np.int32), np.zeros(rows, np.int8)  # type: ignore[assignment]
+        self.pair_at, self.held = np.zeros((layers, rows, actions), np.int32), np.zeros(rows, np.int8)
         self.first_pair = np.zeros(layers, np.int64)
         for name in PAIR_COLUMNS + OUTCOME_COLUMNS:
             setattr(self, name, np.zeros(64, np.int64 if self._fields[name][1] is Ints else float))

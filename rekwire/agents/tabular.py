@@ -22,6 +22,7 @@ from rekwire.native import jit
 from rekwire.spaces import State
 
 NEWS = 1.25  # A count is worth replanning for when it has grown by this factor.
+WORK_PER_STEP = 2500  # Backups that planning may spend for each step taken.
 
 
 class TabularRekwire(Relabelling):
@@ -210,7 +211,7 @@ class TabularRekwire(Relabelling):
             if self.store.count[self.store.pair(stage, row, action)] < (1 if self.graded else max(self.m, 1)):
                 return False  # An action here is worth the cap, and no plan beats that.
         # The count rule with the cap is R-MAX, which by definition always acts on an exact plan.
-        return (self.m > 0 and not self.graded) or self.affords(0.0)
+        return (self.m > 0 and not self.graded) or self.has_credit(WORK_PER_STEP)
 
     def plan_from(self, stage: int, row: int) -> None:
         self.replan(stage, self.reach.search(self.store, self.version, stage, row, self.horizon))
@@ -218,11 +219,11 @@ class TabularRekwire(Relabelling):
     @jit
     def replan(self, first: int, reached: int) -> None:
         """Re-label the rows reached, for the stages from ``first`` on."""
-        store, plan, rows, values = self.store, self.plan, self.reach.rows, self.plan.values
-        repeats = store.layers == 1 and (self.graded or self.m > 0)
-        steady = False
+        store, plan, reach, rows, values = self.store, self.plan, self.reach, self.reach.rows, self.plan.values
+        layered = reach.lasts[rows[0]] < self.horizon
+        repeats, steady = store.layers == 1 and not layered and (self.graded or self.m > 0), False
         for stage in range(self.horizon - 1, first - 1, -1):
-            while self.reach.stages[rows[reached - 1]] > stage:
+            while reach.firsts[rows[reached - 1]] > stage:
                 reached -= 1
             if steady and self.caps[stage] == self.caps[stage + 1]:
                 # Two stages came out the same, so this one will too.
@@ -230,14 +231,15 @@ class TabularRekwire(Relabelling):
                     values[stage, rows[index]] = values[stage + 1, rows[index]]
                 self.spent += reached / 8
                 continue
-            steady = repeats
-            for index in range(reached):
+            steady, index = repeats, reached - 1
+            while index >= 0 and reach.lasts[rows[index]] >= stage:
                 row, most = rows[index], -math.inf
                 for action in range(self.actions):
                     most = max(most, self.optimistic(plan, stage, store.pair(stage, row, action)))
                 values[stage, row] = most
                 steady &= most == values[stage + 1, row]
-            self.spent += reached * self.actions * store.outcomes / store.pairs
+                index -= 1
+            self.spent += (reached - 1 - index) * self.actions * store.outcomes / store.pairs
 
     def recover(self, finding: int, pair: int) -> bool:
         if self.setup.features is None or finding not in (CHANGED, STAGED):

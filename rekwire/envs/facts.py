@@ -36,6 +36,11 @@ class Facts(Saved):
         if (self.floors() > self.caps()).any():
             raise ValueError(f"no return fits both reward_range={self.reward_range} and value_range={self.value_range}")
 
+    def matches(self, other: "Facts") -> bool:
+        """Whether the two say the same. A ``value_range`` counts only by what it tightens."""
+        same_values = np.array_equal([self.caps(), self.floors()], [other.caps(), other.floors()])
+        return same_values and vars(self) | {"value_range": None} == vars(other) | {"value_range": None}
+
     def caps(self) -> Floats:
         """The most that can be earned from each stage on. Stage H, after the last, earns 0."""
         return self._extreme(self.reward_range[1], self.value_range[1])

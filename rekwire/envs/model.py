@@ -173,7 +173,7 @@ class Model:
 
 
 @jit
-def alias_tables(offsets: Ints, probabilities: Floats) -> tuple[Floats, Ints]:
+def alias_tables(offsets: Ints, probabilities: Floats) -> tuple[Floats, Any]:
     """For each distribution between two offsets: a uniform slot keeps itself with this chance, or takes its alias."""
     keep, alias = np.empty(len(probabilities)), np.empty(len(probabilities), np.int32)
     for pair in range(len(offsets) - 1):

@@ -75,14 +75,15 @@ class Task:
                 "and wrap an old Gym env in shimmy.GymV21CompatibilityV0"
             )
         self.space = Space(self.env.observation_space, self.env.action_space)
-        core, layers = self.env.unwrapped, _layers(self.env)
+        core: Any = self.env.unwrapped
+        layers = _layers(self.env)
         self.name: str = self.env.spec.id if self.env.spec else type(core).__name__
         changes = [layer for layer in layers if type(layer) not in _HARMLESS]
         self.model = None if changes else _model(core)
         limits = _time_limits(layers, core)
         declared = {"horizon": horizon, "reward_range": reward_range, "value_range": value_range}
         declared |= {"reward_noise": reward_noise, "deterministic": deterministic, "stationary": stationary}
-        facts = {"horizon": limits[0]} if limits else {}
+        facts: dict[str, Any] = {"horizon": limits[0]} if limits else {}
         facts |= _surviving(self.model.facts() if self.model else _own_facts(core), changes, horizon)
         facts |= {name: value for name, value in declared.items() if value is not None}
         for name, example in (("horizon", "100"), ("reward_range", "(0, 1)")):
@@ -148,7 +149,7 @@ def _make(name: str, horizon: int | None, kwargs: dict[str, Any]) -> gym.Env:
     ids = {known.lower(): known for known in gym.registry}
     name = ids.get(name.lower()) or ids.get(f"rekwire/{name.lower()}") or ids.get(f"rekwire/{name.lower()}-v0") or name
     try:
-        return gym.make(name, **{"max_episode_steps": horizon} | kwargs)
+        return gym.make(name, max_episode_steps=horizon, **kwargs)
     except gym.error.Error as error:
         raise ValueError(f"cannot make the task {name!r}: {error}") from error
 

@@ -67,6 +67,7 @@ class Board:
         charts = {
             "λ at each stage": "lambda/.*",
             "λ against your budget": "(unknowns/total|budget/yours)$",
+            "λ against the theory's budget": "(unknowns/total|budget/theory)$",
             "Share of the budget spent": "budget/share.*",
             "Certificate": "certificate/(lower|upper)",
         }

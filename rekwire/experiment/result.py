@@ -96,7 +96,7 @@ class Result(Saved):
         lines.append(f"λ          {self.unknowns.sum():,}" + " of a budget of " * bool(limits) + " and ".join(limits))
         for band in stage_bands(len(self.unknowns), SUMMARY_BANDS):
             name = f"stage {band.start}" if len(band) == 1 else f"stages {band.start}-{band[-1]}"
-            budget = "" if self.budgets is None else f" of {min(self.budgets[band].sum(), self.total_budget):,.0f}"
+            budget = "" if self.budgets is None else f" of {min(self.budgets[band].sum(), self.total_budget or 0):,.0f}"
             lines.append(f"  {name:<16}{self.unknowns[band].sum():>12,}{budget}")
         lines.append(f"guarantee  {self.guarantee}: {self.reason}")
         lines += [f"{event.kind:<10} episode {event.episode}: {event.message}" for event in self.events[-10:]]

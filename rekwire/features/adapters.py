@@ -8,6 +8,8 @@ from rekwire.basics import Floats, as_array, finite_vector
 from rekwire.features.base import FeatureMap, Sparse, StateFeatures
 from rekwire.spaces import State
 
+BATCH = 64
+
 
 class DenseFeatures(FeatureMap):
     """A map that is computed in full. Entries that are zero for every action still cost nothing later."""
@@ -116,14 +118,26 @@ class Transformer(_ModelFeatures):
 class Network(_ModelFeatures):
     """A torch module that maps a batch of observations to a batch of features.
 
-    It runs on the module's device, in evaluation mode and without gradients. One pass serves every action.
+    It runs on the module's device, in evaluation mode and without gradients. One pass serves every action
+    and, on a finite task, a whole batch of states.
     """
+
+    _batches: dict[int, Floats] | None = None
 
     def __init__(self, module: Any) -> None:
         self.module = module
 
     def encode(self, state: State) -> tuple[None, Floats]:
-        return self.checked(self.batch([state])[0])
+        if self.space.size is None:
+            return self.checked(self.batch([state])[0])
+        first = state - state % BATCH
+        self._batches = self._batches or {}
+        if first not in self._batches:
+            self._batches[first] = self.batch(list(range(first, min(first + BATCH, self.space.size))))
+        return self.checked(self._batches[first][state - first])
+
+    def prepare(self) -> None:
+        self._batches = None
 
     def batch(self, states: list[State]) -> Floats:
         """The module's output for several states in one pass."""

@@ -9,6 +9,7 @@ from rekwire.regressors.linear import Linear
 from rekwire.regressors.models import FactoredModel, FlatModel
 from rekwire.regressors.protocol import Interval, IntervalRegressor, Regressor
 from rekwire.regressors.tabular import Tabular
+from rekwire.regressors.tally import Tally
 
 __all__ = [
     "Coin",
@@ -28,6 +29,7 @@ __all__ = [
     "ProtocolError",
     "Regressor",
     "Tabular",
+    "Tally",
     "Union",
     "check_regressor",
 ]

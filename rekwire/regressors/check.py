@@ -75,7 +75,7 @@ class _Game:
         self.regressor, self.pool, self.target, self.rng = regressor, pool, target, rng
         self.epsilon = epsilon or getattr(regressor, "epsilon", None) or DEFAULT_EPSILON
         self.noise = getattr(regressor, "noise", None)
-        self.low, self.high = getattr(regressor, "label_range", None) or (0.0, 1.0)
+        self.low, self.high = map(float, getattr(regressor, "label_range", None) or (0, 1))
 
     def admitted_labels(self) -> list[str]:
         if getattr(self.regressor, "guarantee", None) == "none":

@@ -105,5 +105,7 @@ class Dictionary(Part):
 def forward_solve(lower: Floats, column: Floats) -> float:
     """Turn ``column`` into L⁻¹ ``column``, and return its squared norm."""
     for i in range(len(column)):
-        column[i] = (column[i] - dot(lower[i, :i], column[:i])) / lower[i, i]
+        value = (column[i] - dot(lower[i, :i], column[:i])) / lower[i, i]
+        # Products of numbers this small would be subnormal, which processors handle very slowly.
+        column[i] = value if abs(value) > 1e-60 else 0.0
     return dot(column, column)

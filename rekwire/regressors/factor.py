@@ -55,6 +55,10 @@ class Factor(Part):
             getattr(wide, name)[:, old] = getattr(self, name)
         return wide
 
+    def solve_work(self) -> float:
+        """About how many steps ``whiten`` takes, where a step is one vector operation."""
+        return self.dimension / 2 + float(np.maximum(self.ends[-1] - np.arange(len(self.work)), 0).sum()) / 16
+
     @jit
     def whiten(self, layer: int) -> float:
         """Turn the x in ``work`` into t = U⁻ᵀx, and return xᵀV⁻¹x."""

@@ -42,6 +42,8 @@ class Kernel(EllipsoidRegressor):
     (0.5, None)
     """
 
+    _latest: Any = None  # the last estimate, since a label usually follows a question about the same input
+
     def __init__(
         self,
         kernel: Any = None,
@@ -67,20 +69,25 @@ class Kernel(EllipsoidRegressor):
         self.dimension: int | None = None
         self.largest_prior = 0.0
         self.dictionary: Dictionary | None = None
+        self.weights: Floats  # for the features, where it interpolates
         self._forget()
 
     def estimate(self, x: Any) -> tuple[float, float]:
         vector = finite_vector("the input", x, self.dimension)
         dictionary = self.dictionary or Dictionary(self.kernel, len(vector))
-        return self._estimate(dictionary, dictionary.project(vector))
+        residual = dictionary.project(vector)
+        estimate = self._estimate(dictionary, residual)
+        self._latest = (vector.tobytes(), residual, estimate) if self.dictionary else None
+        return estimate
 
     def update(self, x: Any, y: float) -> None:
         vector, label = finite_vector("the input", x, self.dimension), finite_number("the label", y)
         dictionary = self.dictionary = self.dictionary or Dictionary(self.kernel, len(vector))
         self.dimension = len(vector)
-        residual = dictionary.project(vector)
+        if not (self._latest and self._latest[0] == vector.tobytes()):
+            self.estimate(vector)
+        (_, residual, (centre, width)), self._latest = self._latest, None
         self.largest_prior = max(self.largest_prior, dictionary.prior)
-        centre, width = self._estimate(dictionary, residual)
         model = self.model
         if self._is_new_place(dictionary, residual, width):
             residual = dictionary.add(vector, residual)
@@ -124,7 +131,7 @@ class Kernel(EllipsoidRegressor):
         self.dictionary = None
         self.model = self.new_ellipsoid(16, 1.0)
         self.model.factor.dimension = 0
-        self.weights: Floats = np.zeros(0)
+        self.weights = np.zeros(0)
 
     def _estimate(self, dictionary: Dictionary, residual: float) -> tuple[float, float]:
         features, bias = dictionary.features[: dictionary.size], self.model.norm_bound * residual

@@ -76,7 +76,7 @@ class Linear(EllipsoidRegressor):
         """The model, or before the first label an empty one, holding ``x``. It checks the entries itself."""
         model = self.model
         if model is None or type(x) is not np.ndarray or x.shape != model.x.shape:
-            x = finite_vector("the input", x, model and len(model.x))
+            x = finite_vector("the input", x, len(model.x) if model else None)
             model = model or self.new_ellipsoid(len(x), len(x))
         model.x[...] = x
         return model
