@@ -1,6 +1,5 @@
 """The online audit: quiet where the premises hold, and followed by recovery where they do not."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from sklearn.gaussian_process.kernels import RBF
@@ -143,8 +142,15 @@ def test_wrong_features_stop_the_claims():
     assert rk.audit(agent, task).violations == 0
 
 
-def test_a_grid_that_hides_the_state_stops_the_claims():
-    agent = rk.Rekwire(Tabular(), rk.features.Grid(3))
-    result = rk.run(agent, gym.make("MountainCar-v0"), episodes=60)
-    assert "same features" in result.reason
-    assert agent.predictions([-0.5, 0.0]) == [None] * 3
+def test_features_that_hide_the_state_stop_the_claims():
+    env = Alternating()
+    env.step = lambda action: (
+        Alternating.step(env, action)[0] + env.position % 2,
+        float(env.position % 2),
+        False,
+        False,
+        {},
+    )
+    result = rk.run(agent := rk.Rekwire(Tabular(0.5), lambda state, action: [action]), env, episodes=2000)
+    assert (result.guarantee, agent.predictions(0, 5)) == ("none", [None] * 3)
+    assert "did not behave alike" in result.reason

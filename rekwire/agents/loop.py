@@ -40,6 +40,7 @@ class Episodes(Part):
     total_unknowns: int
     stage: int
     cuts: int
+    halted: bool
 
     def __init__(self, learner: Learner, ledger: Ledger, task: Task, seed: int, compiled: bool = True) -> None:
         self.world, self.ledger, self.random = make_world(task), ledger, Random()
@@ -80,7 +81,7 @@ class Episodes(Part):
         world, learner, gaps, unknowns = self.world, self.learner, self.gaps, self.unknowns
         horizon, lowest, highest, has_model = self.horizon, self.lowest, self.highest, len(gaps) > 0
         for _ in range(episodes):
-            if self.steps >= step_limit or self.total_unknowns >= unknown_limit:
+            if self.halted or self.steps >= step_limit or self.total_unknowns >= unknown_limit:
                 return
             self.stage = 0
             self.random.seed(self.seed + self.ledger.episode)

@@ -1,5 +1,6 @@
 """TensorBoard event files, written with TensorBoard's own record writer."""
 
+import textwrap
 import time
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,10 @@ class Board:
 
     def text(self, step: int, tag: str, text: str) -> None:
         # Indented, Markdown shows it as it is.
-        self.tensor(step, tag, "text", "\n".join(f"    {line}" for line in text.splitlines()).encode())
+        lines = (
+            textwrap.fill(line, 100, initial_indent=" " * 4, subsequent_indent=" " * 15) for line in text.splitlines()
+        )
+        self.tensor(step, tag, "text", "\n".join(lines).encode())
 
     def tensor(self, step: int, tag: str, plugin: str, content: bytes) -> None:
         event = Event(step=step)

@@ -132,7 +132,7 @@ def _log_hyperparameters(folder: Path, name: str, result: Result) -> None:
 
     board = Board(folder, len(result.unknowns), result.episodes)
     board.hyperparameters(
-        {"agent": name, "seed": result.record["seed"], "guarantee": result.guarantee} | result.settings
+        {"agent": name, "seed": str(result.record["seed"]), "guarantee": result.guarantee} | result.settings
     )
     board.scalars(result.episodes, {f"final/{metric}": value for metric, value in Comparison.metrics(result).items()})
     board.close()

@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from rekwire.basics import Floats
 from rekwire.experiment.result import Result
 
-WIDTH, HEIGHT = 560, 400
-LEFT, TOP, RIGHT, BOTTOM = 64, 44, 540, 352
+WIDTH, HEIGHT = 340, 260
+LEFT, TOP, RIGHT, BOTTOM = 56, 32, 330, 228
 PLACE_BINS = 48
 
 
@@ -48,11 +48,11 @@ def _heat_map(
     shades = shades.resize((RIGHT - LEFT, BOTTOM - TOP), Image.Resampling.BOX)
     image = Image.new("RGB", (WIDTH, HEIGHT), "white")
     image.paste(ImageOps.colorize(shades, "#f7f7f7", "#4a1486", "#fd8d3c"), (LEFT, TOP))
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(17)
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(13)
     pen.rectangle((LEFT - 1, TOP - 1, RIGHT, BOTTOM), outline="gray")
     labels = [
-        (WIDTH / 2, 22, "mm", f"{title} (darkest: {grid.max():,.3g})"),
-        ((LEFT + RIGHT) / 2, BOTTOM + 22, "mm", x_name),
+        (WIDTH / 2, 16, "mm", f"{title} (darkest: {grid.max():,.3g})"),
+        ((LEFT + RIGHT) / 2, BOTTOM + 14, "mm", x_name),
         (LEFT, BOTTOM + 14, "lm", f"{x_range[0]:,.7g}" if x_range[0] % 1 == 0 else f"{x_range[0]:.2g}"),
         (RIGHT, BOTTOM + 14, "rm", f"{x_range[1]:,.9g}" if x_range[1] % 1 == 0 else f"{x_range[1]:.2g}"),
         (LEFT - 6, (TOP + BOTTOM) / 2, "rm", y_name),

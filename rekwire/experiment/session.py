@@ -52,7 +52,7 @@ class Session:
             self.first_episode, self.started = earlier.first_episode, self.started - earlier.seconds
         self.unknowns_before = agent.unknowns - self.loop.unknowns
         self.logbook: Any = None
-        self.interrupted = self.between_episodes = False
+        self.between_episodes = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -73,15 +73,15 @@ class Session:
 
     def _interrupt(self, *_: Any) -> None:
         """The first Ctrl-C lets the episode end, so that the checkpoint is whole. The second does not."""
-        if self.interrupted:
+        if self.loop.halted:
             raise KeyboardInterrupt
-        self.interrupted = True
+        self.loop.halted = True
 
     def advance(self, episodes: float, steps: float = math.inf, unknowns: float = math.inf, tick: Any = None) -> None:
         """Play until the result has that many episodes, steps or λ, whichever comes first."""
         loop, ledger = self.loop, self.agent.ledger
         while loop.count < episodes and loop.steps < steps and loop.total_unknowns < unknowns:
-            if self.interrupted:
+            if self.loop.halted:
                 raise KeyboardInterrupt
             stop = ledger.episode + min(self.chunk, episodes - loop.count)
             if every := self.checkpoint_every:
@@ -145,7 +145,7 @@ class Session:
                 # After a broken episode the last checkpoint stays, since only that one resumes exactly.
                 if self.between_episodes:
                     self.folder.save(self.agent, self.final)
-        if self.interrupted and error is None:
+        if self.loop.halted and error is None:
             late = KeyboardInterrupt()
             late.result = self.final  # type: ignore[attr-defined]
             raise late

@@ -110,7 +110,7 @@ class _Starts:
         table, counts = self._sample(learner, 16)
         gap, spread = np.average(table[:, 1] - table[:, 0], weights=counts), table.std(0).max()
         risk = math.log(4 * self.checks * (self.checks + 1) / self.delta)
-        resets = 256.0
+        resets = max(256.0, self.world.affordable_resets / 1000)
         if gap < epsilon or last:
             room = max(abs(epsilon - gap), epsilon / 100) / 4
             resets = max(7 * (self.cap - self.floor) * risk / (3 * room), 2 * spread**2 * risk / room**2, resets)
