@@ -52,7 +52,8 @@ class KernelLearner(Learner):
         self.layers: list[Layer] = []
         self.plan: Plan | None = None
         self.hopes = np.zeros(0)  # each place's greatest novelty at the last sweep
-        self.promises, self.refinement, self.reach_share = Promises(float(self.epsilons[0])), 1.0, 1.0
+        self.promises = Promises(float(self.epsilons[0]), float(self.caps[0] - self.floors[0]))
+        self.refinement = self.reach_share = 1.0
         self.steps = self.fitted_at = self.checked_at = self.unknowns = 0  # λ since the last fit
         self.reopened = False
         setup.ledger.epsilons = self.epsilons
@@ -70,8 +71,8 @@ class KernelLearner(Learner):
         self._replan()
         vector = encode(self.setup, state)
         optimistic, novelty, estimates = self._appraise(stage, vector)
-        if stage == 0:
-            self.promises.open(float(optimistic.max()))
+        if stage == 0 and self.plan:
+            self.promises.open(self.plan.expectation(vector), float(optimistic.max()))
         self._choice = vector, novelty
         # Ties go to the more novel action; then to the better estimate, or by lot where there is none.
         last_resort = np.where(novelty < 1, estimates, self._random.random(self.actions))

@@ -54,9 +54,10 @@ class Intervals(Saved):
         self.risk = math.log(self.groups * len(layers) / delta)
         self.totals = [float(samples.counts.sum()) for samples in layers]
         inputs = [self._inputs(samples.states, samples.actions) for samples in layers]
-        variance = given.kernel.diag(np.concatenate(inputs)).max(initial=1.0)
+        points = np.concatenate(inputs)
+        self.variance = (float(given.kernel.diag(points).max()) if len(points) else 0.0) or 1.0
         ridge = given.ridge or (max(given.noise, given.slack) / given.norm_bound) ** 2
-        self.ridge = max(ridge, LEAST_RIDGE * float(variance))
+        self.ridge = max(ridge, LEAST_RIDGE * self.variance)
         self.posteriors = [
             [Posterior(given.kernel, points[rows], samples.counts[rows], self.ridge) for rows in self._rows(samples)]
             for samples, points in zip(layers, inputs, strict=True)

@@ -17,7 +17,7 @@ PLACES_PER_ROOT_SAMPLE = 8
 MAX_PLACES = 675
 MAX_GAIN_ENTRIES = 12_500_000  # layers × actions × places²
 MAX_SAMPLES = 16_384
-MAX_STORED_NUMBERS = 16_000_000  # in all layers
+MAX_TOTAL_SAMPLES, MAX_TOTAL_NUMBERS = 250_000, 16_000_000  # over all layers
 RIDGE = 0.5  # Marginal likelihood asks for far less on smooth labels, but errors compound over stages.
 GRADIENT_SAMPLES = (200, 500)  # The fewest and the most that the metric is learned from.
 
@@ -35,7 +35,8 @@ class Layer(Saved):
 
     def __init__(self, setup: Setup, dimension: int, epsilon: float) -> None:
         self.setup, self.epsilon, self.samples = setup, epsilon, Samples(dimension)
-        self.max_samples = min(max(MAX_STORED_NUMBERS // (2 * dimension * setup.layers), 64), MAX_SAMPLES)
+        total = min(MAX_TOTAL_SAMPLES, MAX_TOTAL_NUMBERS // (2 * dimension))
+        self.max_samples = min(max(total // setup.layers, 64), MAX_SAMPLES)
         self.ridge, self.noise = setup.regressor.ridge or RIDGE, 0.0
         self.relevance: Floats | None = None
 
@@ -55,8 +56,10 @@ class Layer(Saved):
     def chart(self, refinement: float) -> Chart:
         """A chart of the samples as they are now."""
         setup, count = self.setup, self.samples.size
-        wanted = refinement * min(PLACES, PLACES_PER_ROOT_SAMPLE * math.sqrt(count))
-        size = max(min(int(wanted), count // 2, place_limit(setup)), 1)
+        wanted = min(refinement * min(PLACES, PLACES_PER_ROOT_SAMPLE * math.sqrt(count)), count // 2)
+        if setup.space.discrete:  # States recur, so each may as well have a place of its own.
+            wanted = refinement * PLACES
+        size = max(min(int(wanted), place_limit(setup)), 1)
         kind = FeatureChart if setup.features else Chart
         return kind(self.samples, setup.space.actions, size, self.relevance, setup.regressor.kernel)
 

@@ -7,7 +7,8 @@ from rekwire.agents.kernel.regression import Backup
 from rekwire.basics import Floats, Saved
 from rekwire.native import vectorized
 
-CAUTION = 0.04  # The chance, for each prior deviation of doubt, that a cautious plan fears the worst state.
+FADING, EPISODE_FADING = 0.01, 4.0  # The most that optimism fades in a step, and summed over an episode.
+CAUTION = 0.03  # The chance, for each prior deviation of doubt, that a cautious plan fears the worst state.
 
 
 class Plan(Saved):
@@ -20,21 +21,27 @@ class Plan(Saved):
         self.levels = np.zeros(self.horizon)
         self.offsets = [np.zeros((self.span, *backup.deviations.shape), np.float32) for backup in backups]
         self.values = [np.zeros((self.span, len(basis))) for basis in bases]
+        self.expected = [values.copy() for values in self.values]  # V without optimism
 
     def sweep(self, novelties: list[Floats] | None = None, cautious: bool = False) -> "Plan":
         """Label and fit again, from the last stage to the first.
 
-        Novelty lifts a value toward the cap. Caution lowers it toward the worst value, so that the policy keeps
-        to where the data are, and the max over actions does not pick out errors of the fit.
+        Novelty lifts a value toward the cap. That lift, over the values of the last sweep without it, fades with
+        each step, so that the nearest unknown comes first even where waiting is free. Caution lowers a value
+        toward the worst, so that the policy keeps to the data, and the max does not pick out errors of the fit.
         """
         following = self.following(self.horizon - 1)
+        fading = min(FADING, EPISODE_FADING / self.horizon) if novelties else 0.0
         for layer, backup in reversed(list(enumerate(self.backups))):
             stages = slice(layer * self.span, (layer + 1) * self.span)
             novelty = novelties[layer] if novelties else np.zeros_like(backup.deviations)
-            fit = (backup.gain, backup.mean_reward, cautious * CAUTION * backup.deviations, novelty)
+            fit = (backup.gain, backup.mean_reward, cautious * CAUTION * backup.deviations)
+            optimism = (novelty, fading, self.expected[layer])
             outputs = (self.levels[stages], self.offsets[layer], self.values[layer])
-            backward_pass(following, *fit, self.floors[stages], self.caps[stages], *outputs)
+            backward_pass(following, *fit, *optimism, self.floors[stages], self.caps[stages], *outputs)
             following = self.values[layer][0]
+        if not novelties:
+            self.expected = [values.copy() for values in self.values]
         return self
 
     def following(self, stage: int) -> Floats:
@@ -43,6 +50,11 @@ class Plan(Saved):
             return np.zeros(len(self.bases[-1]))
         layer, index = divmod(stage + 1, self.span)
         return self.values[layer][index]
+
+    def expectation(self, state: Floats) -> float:
+        """The value of starting in ``state``, without optimism."""
+        values = self.expected[0][0]
+        return float(values.mean() + (values - values.mean()) @ self.bases[0].interpolation(state))
 
     def estimates(self, stage: int, state: Floats) -> Floats:
         """The fitted value of each action. They are not clipped, so that those past a bound keep their order."""
@@ -57,6 +69,8 @@ def backward_pass(
     mean_reward: float,
     fears: Floats,
     novelty: Floats,
+    fading: float,
+    expected: Floats,
     floors: Floats,
     caps: Floats,
     levels: Floats,
@@ -81,3 +95,4 @@ def backward_pass(
                 offsets[stage, action, place] = offset - stake * fears[action, place]
                 value = min(levels[stage] + offsets[stage, action, place], cap)
                 following[place] = max(following[place], value + novelty[action, place] * (cap - value))
+        following += fading * (expected[stage] - following)

@@ -1,5 +1,6 @@
 """The kernel learner for a user who states the kernel, the noise and the norm bound."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rekwire.spaces import State
 
 SWEEP_GROWTH = 0.1  # Sweep when the new samples are this share of the stored rows.
 PATIENCE = 0.2  # While a sweep is pending, a step that teaches nothing counts as this much of a sample.
+WIDEST = 4  # After a refutation, the width at a new place grows to at most this many times ε.
 FINEST = 1e-3  # While a certificate is sought, samples are kept down to a width of this share of ε.
 
 
@@ -101,10 +103,22 @@ class SoundKernelLearner(Learner):
         self.news, self._snapshot = 0.0, None
         plan = Intervals(self.setup, self.layers, (self.view,), self.norm_bound, self.setup.delta)
         if self.setup.audit and plan.least_norm > self.norm_bound:
-            finding = f"the labels need a norm of {plan.least_norm:.3g}, which refutes norm_bound={self.norm_bound:.3g}"
-            self.norm_bound = plan.norm_bound = self.setup.ledger.settings["norm_bound"] = 2 * plan.least_norm
-            self.setup.ledger.refute(finding, f"widened it to {self.norm_bound:.3g}")
+            self._widen(plan)
         return plan
+
+    def _widen(self, plan: Intervals) -> None:
+        """Stop claiming, and widen the norm bound, but only until a new place is well beyond ε.
+
+        Past that the norm would chase the jumps that optimism puts in the labels, and nothing would be known.
+        """
+        ledger, enough = self.setup.ledger, WIDEST * plan.epsilons.max() / math.sqrt(plan.variance)
+        widened = max(min(2 * plan.least_norm, enough), self.norm_bound)
+        if widened > self.norm_bound or not ledger.refutations:
+            ledger.refute(
+                f"the labels need a norm of {plan.least_norm:.3g}, which refutes norm_bound={self.norm_bound:.3g}",
+                f"goes on with {widened:.3g} as a heuristic",
+            )
+        self.norm_bound = plan.norm_bound = ledger.settings["norm_bound"] = float(widened)
 
     def _bounds(self, layers: list[Samples]) -> Intervals:
         """Every view, from all that is stored now."""
