@@ -29,7 +29,8 @@ def main():
     horizons, seeds = ([2, 4], range(1)) if args.quick else ([4, 8, 12, 16, 24, 32, 64], range(9))
     figure, ax = panels(1)
     header("Median episodes", *(f"H = {horizon}" for horizon in horizons))
-    for name, make in AGENTS.items():
+    # Some agents cost exactly the same, so their markers must show through each other.
+    for (name, make), style in zip(AGENTS.items(), ("o-", "s-", "x:", "+:", "^-"), strict=True):
         costs = [
             float(
                 np.median(
@@ -42,8 +43,10 @@ def main():
             for horizon in horizons
         ]
         row(name, *costs)
-        ax.loglog(horizons, costs, "o-", label=name)
+        ax.loglog(horizons, costs, style, label=name, fillstyle="none", markersize=9)
     ax.set(xlabel="H", ylabel="episodes until the lock opens")
+    ax.set_xticks(horizons, map(str, horizons))
+    ax.set_xticks([], minor=True)
     ax.legend(frameon=False)
     save(figure, args, "lock_cost")
 

@@ -4,6 +4,7 @@ A KWIK ("knows what it knows") regressor predicts within ε or answers λ, "I do
 each stage of an episode and explores where it hears λ. In code λ is ``None``, and counts of it are ``unknowns``.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,9 @@ __all__ = [
 ]
 
 _SUBPACKAGES = ("regressors", "features", "envs", "agents", "experiment", "theory")
+
+if "gymnasium" in sys.modules:
+    import_module("rekwire.registry")
 
 
 def __getattr__(name: str) -> object:

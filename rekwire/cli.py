@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,8 +49,7 @@ def run(
     """Train an agent on a task."""
     from rekwire import experiment, names
 
-    # What an env or a plug-in prints must not end up in the JSON.
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with _working(as_json):
         made = names.make_task(task, fact or [])
         result = experiment.run(
             names.make_agent(agent, regressor, features),
@@ -90,7 +90,7 @@ def compare(
     """Compare agents or regressors over seeds."""
     from rekwire import experiment, names
 
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with _working(as_json):
         listed = agent or ([] if regressor else ["rekwire", "rmax", "delayed-q"])
         agents = {name: names.make_agent(name, None, features) for name in listed}
         agents |= {name: names.make_agent("rekwire", name, features) for name in regressor or []}
@@ -116,6 +116,18 @@ def list_names() -> None:
     from rekwire import names
 
     _show(names.catalogue())
+
+
+@contextlib.contextmanager
+def _working(as_json: bool) -> Iterator[None]:
+    """Keep what an env or a plug-in prints out of the JSON, and show how far an interrupted run got."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            yield
+    except KeyboardInterrupt as interrupt:
+        if result := getattr(interrupt, "result", None):
+            _show(f"{result.summary()}\ninterrupted; a run with --logdir carries on with --resume", sys.stderr)
+        raise
 
 
 def _episodes(episodes: int | None, steps: int | None, task: Any) -> int | None:

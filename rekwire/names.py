@@ -6,9 +6,7 @@ import re
 import runpy
 from typing import Any
 
-import gymnasium as gym
-
-from rekwire import agents, envs, features, regressors
+from rekwire import agents, envs, features, registry, regressors
 from rekwire.basics import one_of
 
 AGENTS = {
@@ -32,7 +30,6 @@ FEATURES = {
     "radial-basis": features.RadialBasis,
     "random-fourier": features.RandomFourier,
 }
-TASKS = {id_.removeprefix("rekwire/").removesuffix("-v0"): id_ for id_ in gym.registry if id_.startswith("rekwire/")}
 
 
 def make_task(text: str, facts: list[str]) -> envs.Task:
@@ -60,9 +57,7 @@ def make_agent(text: str, regressor: str | None, feature_map: str | None) -> age
 
 def catalogue() -> str:
     """Every name, with the first line of its description."""
-    tasks = {
-        name: gym.envs.registration.load_env_creator(str(gym.spec(id_).entry_point)) for name, id_ in TASKS.items()
-    }
+    tasks = {name: getattr(envs, kind) for name, (kind, _) in registry.TASKS.items()}
     lines = []
     for title, group in (
         ("Tasks (or any Gymnasium id)", tasks),

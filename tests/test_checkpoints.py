@@ -243,6 +243,17 @@ def test_case_13_one_point_a_step_after_a_resume(tmp_path):
     assert served_steps(tmp_path, "true") == served_steps(tmp_path, "false") == list(range(1, 201))
 
 
+def test_case_13_an_agent_saved_earlier_may_carry_on_in_its_folder(tmp_path):
+    rk.run(agent := rk.Rekwire(), RiverSwim(), episodes=2, logdir=tmp_path / "run")
+    agent.save(tmp_path / "early")
+    rk.run(agent, RiverSwim(), episodes=3, logdir=tmp_path / "run")
+    rk.run(stranger := rk.Rekwire(), RiverSwim(), episodes=2, seed=1)
+    with pytest.raises(FileExistsError):
+        rk.run(stranger, RiverSwim(), episodes=1, logdir=tmp_path / "run")
+    rk.run(rk.load(tmp_path / "early"), RiverSwim(), episodes=5, logdir=tmp_path / "run")
+    assert [step for step, _ in scalars(tmp_path / "run")["episode/return"]] == list(range(1, 8))
+
+
 def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(tmp_path):
     expected = rk.run(rk.Rekwire(), "RiverSwim", episodes=150_000, seed=4)
     command = [

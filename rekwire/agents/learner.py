@@ -45,6 +45,7 @@ class Ledger(Part):
 
     episode: int  # lifetime episodes completed
     steps: int
+    trail: int  # a digest of those episodes' seeds
 
     def __init__(self) -> None:
         self.guarantee, self.reason = "none", ""

@@ -85,7 +85,8 @@ class Episodes(Part):
                 return
             self.stage = 0
             self.random.seed(self.seed + self.ledger.episode)
-            state = world.reset(self.random.bits())
+            seed = self.random.bits()
+            state = world.reset(seed)
             learner.begin(self.random.bits())
             total, regret, heard = 0.0, 0.0, 0
             for stage in range(horizon):
@@ -112,6 +113,7 @@ class Episodes(Part):
             self.steps += self.stage + 1
             self.total_unknowns += heard
             self.ledger.episode += 1
+            self.ledger.trail ^= seed
             self.ledger.steps += self.stage + 1
             if self.ledger.episode == self.next_mark:
                 self.mark()

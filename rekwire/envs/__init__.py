@@ -1,7 +1,6 @@
 """Tasks. Importing this registers the built-in ones with Gymnasium, as ``rekwire/RiverSwim-v0`` and so on."""
 
-import gymnasium
-
+import rekwire.registry  # noqa: F401
 from rekwire.envs.builtin import (
     CombinationLock,
     DeepSea,
@@ -35,7 +34,3 @@ __all__ = [
     "SysAdmin",
     "Task",
 ]
-
-for _task in (CombinationLock, DeepSea, Fork, LinearMDP, LowerBoundMDP, RichLock, RiverSwim, Rotated, SysAdmin):
-    gymnasium.register(f"rekwire/{_task.__name__}-v0", f"rekwire.envs:{_task.__name__}")
-gymnasium.register("rekwire/StochasticDeepSea-v0", "rekwire.envs:DeepSea", kwargs={"stochastic": True})

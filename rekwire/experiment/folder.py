@@ -10,24 +10,28 @@ from rekwire.experiment.archive import replacing
 from rekwire.experiment.checkpoint import load_all, save
 from rekwire.experiment.result import Result, plain
 
+MAX_MOMENTS = 1000
+
 
 class Folder:
     """``run.json``, which says what ran and how far it got, beside the checkpoint and the event files."""
 
     def __init__(self, path: str | os.PathLike[str], record: dict[str, Any]) -> None:
         self.path, self.record = Path(path), plain(record)
+        self.moments: list[str] = []
         self.checkpoint, self.manifest = self.path / "checkpoint.rekwire", self.path / "run.json"
 
     def claim(self, agent: Agent, resume: bool) -> None:
-        """Refuse the folder unless it is free, or holds this very run."""
+        """Refuse the folder unless it is free, or holds this very run: one that ``agent`` was once part of."""
         if not self.manifest.exists():
             if any(self.path.glob("*tfevents*")) or self.checkpoint.exists():
                 raise FileExistsError(f"{self.path} already holds another program's logs; pass a new logdir")
             return
         held = json.loads(self.manifest.read_text(encoding="utf-8"))
-        continues = agent.episodes > 0 and held["reached"] == _reached(agent)
+        continues = agent.episodes > 0 and _moment(agent) in held["moments"]
         if not (resume or continues):
             raise FileExistsError(f"{self.path} already holds a run; pass a new logdir, or resume that run (--resume)")
+        self.moments = held["moments"]
         same = ("fingerprint", "task", "seed") if resume else ("agent", "task")
         if changed := [name for name in same if held[name] != self.record[name]]:
             name = "agent" if changed[0] == "fingerprint" else changed[0]
@@ -49,13 +53,15 @@ class Folder:
         return saved["result"]
 
     def mark(self, agent: Agent) -> None:
-        """Record what runs here, and how far the agent has got."""
+        """Record what runs here, and that the agent as it now is belongs to it."""
+        self.moments = [*dict.fromkeys([*self.moments, _moment(agent)])][-MAX_MOMENTS:]
         with replacing(self.manifest) as file:
-            file.write(json.dumps(self.record | {"reached": _reached(agent)}, indent=2).encode())
+            file.write(json.dumps(self.record | {"moments": self.moments}, indent=2).encode())
 
     def save(self, agent: Agent, result: Result) -> None:
+        self.mark(agent)
         save(agent, self.checkpoint, result=result)
 
 
-def _reached(agent: Agent) -> list[int]:
-    return [agent.episodes, agent.ledger.steps, int(agent.unknowns.sum())]
+def _moment(agent: Agent) -> str:
+    return f"episode {agent.episodes}, step {agent.ledger.steps}, unknowns {agent.unknowns.sum()}, seeds {agent.ledger.trail:x}"

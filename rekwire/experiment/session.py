@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import threading
 import time
@@ -38,7 +39,8 @@ class Session:
         if not isinstance(agent, Agent):
             raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire()")
         self.agent, self.task, self.checkpoint_every, self.budget = agent, task, checkpoint_every, budget
-        self.record = {"agent": repr(agent), "task": task.describe(), "seed": seed, "versions": versions()}
+        name = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(agent))
+        self.record = {"agent": name, "task": task.describe(), "seed": seed, "versions": versions()}
         self.folder, earlier = None, None
         if logdir is not None:
             self.folder = Folder(logdir, self.record | {"fingerprint": fingerprint(agent)})
@@ -140,11 +142,12 @@ class Session:
             if error is not None:
                 error.result = self.final
             if self.folder:
-                self.folder.mark(self.agent)
                 self.logbook.finish(self.final)
                 # After a broken episode the last checkpoint stays, since only that one resumes exactly.
                 if self.between_episodes:
                     self.folder.save(self.agent, self.final)
+                else:
+                    self.folder.mark(self.agent)
         if self.loop.halted and error is None:
             late = KeyboardInterrupt()
             late.result = self.final  # type: ignore[attr-defined]

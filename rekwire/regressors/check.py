@@ -52,7 +52,7 @@ def check_regressor(
         inputs: The inputs to choose from, one a row. By default four unit vectors in the plane.
         target: The truth. By default a random linear function with values in [0, 1].
         labels: Some of "exact", "bernoulli" and "additive". By default those that its ``noise`` or
-            ``label_range`` admit; a class with neither gets exact labels.
+            ``label_range`` admit; a class with neither, and no ``delta``, gets exact labels.
         epsilon: The accuracy to hold it to, in place of its own.
         runs: Runs for each kind of label.
         patience: Without a budget, the λ after which it counts as never answering.
@@ -81,8 +81,8 @@ class _Game:
         if getattr(self.regressor, "guarantee", None) == "none":
             return ["exact"]
         if self.noise is None:
-            # A setting that exists but is unset takes a default that covers labels in [0, 1].
-            stated = hasattr(self.regressor, "noise") or hasattr(self.regressor, "label_range")
+            # A setting that exists but is unset takes a default that covers labels in [0, 1]. A δ speaks of chance.
+            stated = any(hasattr(self.regressor, name) for name in ("noise", "label_range", "delta"))
             return list(LABELS) if stated else ["exact"]
         return ["exact"] + ["bernoulli"] * (2 * self.noise >= self.high - self.low) + ["additive"] * (self.noise > 0)
 
