@@ -60,11 +60,9 @@ def main():
     }
     header("Task", *VARIANTS)
     for name, (task, episodes) in tasks.items():
-        task, seeds, episodes = (
-            rk.Task(task),
-            range(50_000, 50_001 if args.quick else 50_005),
-            2 if args.quick else episodes,
-        )
+        task = rk.Task(task)
+        seeds = range(50_000, 50_001 if args.quick else 50_005)
+        episodes = 2 if args.quick else episodes
         regrets = [
             [rk.run(make(), task, episodes, seed=seed).regret.sum() for seed in seeds] for make in VARIANTS.values()
         ]

@@ -39,7 +39,8 @@ HELD_OUT = {
     "FrozenLake rotated": (lambda: Rotated(gym.make("FrozenLake-v1")), 2000),
 }
 PEERS = {"RiverSwim": ("UCBVI", "PSRL", "OptQL"), "FrozenLake-v1": ("UCBVI", "PSRL", "OptQL")}
-PEERS |= {"Stochastic DeepSea, N = 10": ("UCBVI", "PSRL", "OptQL"), "Linear MDP": ("LSVIUCB", "PSRL")}
+# rlberry's PSRL fails on rewards outside [0, 1], which noisy ones are.
+PEERS |= {"Stochastic DeepSea, N = 10": ("UCBVI", "OptQL"), "Linear MDP": ("LSVIUCB", "PSRL")}
 
 
 def regrets(make, task, episodes, seeds):

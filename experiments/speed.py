@@ -23,11 +23,9 @@ class NumpyLinear:
     def __init__(self, dimension, epsilon, noise=0.1, norm_bound=1.0, delta=0.05):
         ridge = dimension * noise**2 / norm_bound**2
         self.inverse, self.moment, self.theta = np.eye(dimension) / ridge, np.zeros(dimension), np.zeros(dimension)
-        self.epsilon, self.noise, self.square = (
-            epsilon,
-            noise,
-            2 * noise**2 * math.log(1 / delta) + ridge * norm_bound**2,
-        )
+        self.epsilon = epsilon
+        self.noise = noise
+        self.square = 2 * noise**2 * math.log(1 / delta) + ridge * norm_bound**2
 
     def predict(self, x):
         return float(self.theta @ x) if self.square * (x @ self.inverse @ x) <= self.epsilon**2 else None

@@ -84,10 +84,8 @@ def test_linear_equals_the_batch_solution(seed):
         regressor.update(x, y)
     gram = ridge * np.eye(d) + inputs.T @ inputs
     beta = math.sqrt(0.09 * (np.linalg.slogdet(gram / ridge)[1] + 2 * math.log(20)) + ridge * 4)
-    centre, width = (
-        probe @ np.linalg.solve(gram, inputs.T @ labels),
-        beta * math.sqrt(probe @ np.linalg.solve(gram, probe)),
-    )
+    centre = probe @ np.linalg.solve(gram, inputs.T @ labels)
+    width = beta * math.sqrt(probe @ np.linalg.solve(gram, probe))
     assert regressor.interval(probe) == pytest.approx((centre - width, centre + width))
 
 

@@ -137,10 +137,8 @@ def test_classic_opens_a_lock_of_30():
 
 @pytest.mark.parametrize(("task", "biased", "episodes"), [(Fork(), 0.05, 5000), (RiverSwim(), 0.1, 400_000)])
 def test_known_only_backups_are_biased_and_relabelling_is_not(task, biased, episodes):
-    classic, relabelling = (
-        rk.ClassicRekwire(Tabular(m=100)),
-        rk.Rekwire(Tabular(m=100), share_stages=False, optimism="cap"),
-    )
+    classic = rk.ClassicRekwire(Tabular(m=100))
+    relabelling = rk.Rekwire(Tabular(m=100), share_stages=False, optimism="cap")
     for agent in (classic, relabelling):
         rk.run(agent, task, episodes)
     assert task.policy_value(classic.act) == pytest.approx(biased)

@@ -54,10 +54,8 @@ def test_the_solver_against_the_textbook_recursion(seed):
     transitions, rewards = random_arrays(seed, states=3 + seed, actions=1 + seed % 3, low=-1)
     terminal, horizon = [1] * (seed % 2), 1 + seed
     given = csr_array(transitions.reshape(-1, 3 + seed)) if seed % 4 == 0 else transitions.tolist()
-    mdp, expected = (
-        FiniteMDP(given, rewards, horizon=horizon, terminal=terminal),
-        dense_q(transitions, rewards, horizon, terminal),
-    )
+    mdp = FiniteMDP(given, rewards, horizon=horizon, terminal=terminal)
+    expected = dense_q(transitions, rewards, horizon, terminal)
     assert mdp.solve() == pytest.approx(expected)
     assert mdp.policy_value(expected.argmax(2)) == pytest.approx(expected[0, 0].max())
     discounted = dense_q(0.8 * transitions, rewards / 0.8, 200, terminal)[0]

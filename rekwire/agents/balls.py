@@ -71,10 +71,8 @@ class Balls(Part):
             bottom = self.reward_low + values[stage + 1, store.successor[outcome]] - centre
             top, paid = bottom + self.reward_span, self.top_weight(outcome)
             squares += paid * top**2 + (store.weight[outcome] - paid) * bottom**2
-            least, most = (
-                min(least, bottom if paid < store.weight[outcome] else top),
-                max(most, top if paid > 0 else bottom),
-            )
+            least = min(least, bottom if paid < store.weight[outcome] else top)
+            most = max(most, top if paid > 0 else bottom)
             outcome = store.next_outcome[outcome]
         low, high, radius = self.lowest[stage], self.highest[stage], (risk + self.regret(pair)) / count
         below = kl_reach(squares / count, -least, max(centre - low, -least), high - low, radius)

@@ -105,10 +105,8 @@ class LinearBank(Part):
             self.guarantee = ("none", f"noise={setup.regressor.noise} is hand-set, below what the task's facts imply")
 
     def restart(self, setup: Setup) -> None:
-        self.noises, self.norm_bounds = (
-            setup.noises(),
-            setup.norm_bounds(self.design.dimension or 1, self.design.scale),
-        )
+        self.noises = setup.noises()
+        self.norm_bounds = setup.norm_bounds(self.design.dimension or 1, self.design.scale)
         self.factor = Factor(self.design.dimension, setup.ridges(self.design.dimension or 1, self.norm_bounds))
         # A stage with one possible value is known from the start.
         self.tolerances = np.where(setup.facts.spans() > 0, setup.epsilons() - self.slack, math.inf)

@@ -61,12 +61,10 @@ class KnownOnly(Core):
 
     def __init__(self, setup: Setup) -> None:
         self.setup, facts = setup, setup.facts
-        self.horizon, self.actions, self.caps, self.floors = (
-            facts.horizon,
-            setup.space.actions,
-            facts.caps(),
-            facts.floors(),
-        )
+        self.horizon = facts.horizon
+        self.actions = setup.space.actions
+        self.caps = facts.caps()
+        self.floors = facts.floors()
         self.bank, self.versions = make_bank(setup), np.ones(facts.horizon, np.int64)
         self.choices, self.stamps = (np.zeros((FIRST_ROW, facts.horizon), np.int64) for _ in range(2))
         self.answers = np.zeros((FIRST_ROW, facts.horizon))

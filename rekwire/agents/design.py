@@ -59,10 +59,8 @@ class Design(Part):
         if self.dense:
             values[:] = 0.0
             np.add.at(values, (*np.indices(self.values.shape)[:2], self.indices), self.values)
-        self.values, self.indices = (
-            values,
-            self.indices[:, :, :0].copy() if self.dense else np.pad(self.indices, padding),
-        )
+        self.values = values
+        self.indices = self.indices[:, :, :0].copy() if self.dense else np.pad(self.indices, padding)
 
     def vector(self, row: int, action: int) -> Floats:
         """φ as a fresh array."""

@@ -50,7 +50,7 @@ class PredictedModel(Learner):
     """Copies each answer of the model into R-MAX's, as one transition spread over the successors."""
 
     def __init__(self, start: Start, prototype: Any, gamma: float, epsilon1: float) -> None:
-        self.core, self.prototype, self.states = (CountingModel(start, 1, gamma, epsilon1), prototype, start.states)
+        self.core, self.prototype, self.states = CountingModel(start, 1, gamma, epsilon1), prototype, start.states
         for state in range(start.states):
             self.core.admit(FIRST_ROW + state, state)
         self.unknown = np.ones((start.states, start.actions), bool)

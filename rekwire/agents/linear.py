@@ -59,7 +59,7 @@ class LinearRekwire(Relabelling):
 
     def configure(self) -> None:
         setup, facts, given = self.setup, self.setup.facts, self.setup.regressor
-        self.noises, self.norm_bounds = (setup.noises(), setup.norm_bounds(self.dimension or 1, self.design.scale))
+        self.noises, self.norm_bounds = setup.noises(), setup.norm_bounds(self.dimension or 1, self.design.scale)
         # The ridge also sets how far thin data shrink toward the cap, and a quarter of the usual one is plenty.
         self.ridge = setup.ridges(self.dimension or 1, self.norm_bounds, share=0.25)[0]
         hand_set = bool((self.noises < facts.label_noise()).any())
@@ -96,9 +96,8 @@ class LinearRekwire(Relabelling):
         self.regression.admit(row)
         self.settled = grown(self.settled, row + 1)
         self.settled[row] = 0
-        if not self.finite and row > min(
-            MAX_STORED_STATES, MAX_STORED_NUMBERS / (self.design.values[0].size + self.horizon)
-        ):
+        numbers = row * (self.design.values[0].size + self.horizon)
+        if not self.finite and (row > MAX_STORED_STATES or numbers > MAX_STORED_NUMBERS):
             self.full = True
             self.setup.ledger.note("limit", "the store of transitions is full, so new ones are no longer learned from")
 
@@ -206,10 +205,8 @@ class LinearRekwire(Relabelling):
                 total += store.count[pair] * mean
                 squares += store.count[pair] * (mean * mean + variance)
                 pair = store.next_pair[pair]
-            residual, labels = (
-                squares - regression.solve(layer, plan.weights, stage),
-                max(regression.labels[layer], 1.0),
-            )
+            residual = squares - regression.solve(layer, plan.weights, stage)
+            labels = max(regression.labels[layer], 1.0)
             plan.summary[stage, SCATTER] = math.sqrt(max(residual, 0.0) / labels)
             plan.summary[stage, MEAN], plan.summary[stage, CEILING] = total / labels, self.best_reward + top
 
@@ -273,10 +270,7 @@ class LinearRekwire(Relabelling):
             return None
         risk, labels = self.plan.risk + self.covering, self.regression.labels.max() * (self.slack == 0)
         shape = (self.dimension, self.design.bound, self.slack, labels)
-        budgets = [
-            ellipsoid_budget(epsilon, noise, norm_bound, self.ridge, risk, *shape) if span else 0.0
-            for epsilon, noise, norm_bound, span in zip(
-                self.epsilons, self.noises, self.norm_bounds, self.setup.facts.spans(), strict=True
-            )
-        ]
+        stages = zip(self.epsilons, self.noises, self.norm_bounds, strict=True)
+        budgets = [ellipsoid_budget(*stage, self.ridge, risk, *shape) for stage in stages]
+        budgets = np.where(self.setup.facts.spans() > 0, budgets, 0.0).tolist()
         return stage_budgets(budgets, self.store.layers == 1)

@@ -44,6 +44,7 @@ class PluginRekwire(Relabelling):
     def admit(self, row: int, state: State) -> None:
         self.design.write(row, state)
         super().admit(row, state)
+        self.plan.values[:, row] = self.caps  # The row may have stood for another state.
 
     def begin(self, seed: int) -> None:
         # Sweep when the data have grown, or when an episode without λ suggests that stale labels mislead it.

@@ -56,10 +56,8 @@ class Premises(Part):
         self.tolerance = 1e-6 * max(abs(low), abs(high))
 
     def grow(self) -> None:
-        self.pairs, self.outcomes = (
-            grown(self.pairs, len(self.store.count)),
-            grown(self.outcomes, len(self.store.weight)),
-        )
+        self.pairs = grown(self.pairs, len(self.store.count))
+        self.outcomes = grown(self.outcomes, len(self.store.weight))
 
     @jit
     def contradicts(self, pair: int, reward: float, successor: int) -> bool:
@@ -115,7 +113,7 @@ class Premises(Part):
         stats[mark] = store.reward[pair]
         outcome = store.first[pair]
         while outcome:
-            share, recent = (store.weight[outcome] / count, store.weight[outcome] - self.outcomes[outcome, mark])
+            share, recent = store.weight[outcome] / count, store.weight[outcome] - self.outcomes[outcome, mark]
             worst = max(worst, surprise(window, recent / window - share, share * (1 - share), max(share, 1 - share)))
             self.outcomes[outcome, mark] = store.weight[outcome]
             outcome, tests = store.next_outcome[outcome], tests + 1

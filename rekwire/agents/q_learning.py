@@ -83,10 +83,8 @@ class QLearning(TableAgent):
         features: Any = None,
     ) -> None:
         super().__init__(gamma, initial, features)
-        self.exploration, self.step_size = (
-            positive("exploration", exploration, zero=True),
-            positive("step_size", step_size),
-        )
+        self.exploration = positive("exploration", exploration, zero=True)
+        self.step_size = positive("step_size", step_size)
         self.initial = initial
         if max(self.exploration, self.step_size) > 1:
             raise ValueError(f"exploration={exploration} and step_size={step_size} must each be at most 1")

@@ -159,10 +159,8 @@ class TabularRekwire(Relabelling):
             return prediction - self.toll if prediction == prediction else cap
         if self.exact:
             outcome = store.first[pair]
-            reward, onward = (
-                store.paid[outcome] / store.weight[outcome],
-                plan.values[stage + 1, store.successor[outcome]],
-            )
+            reward = store.paid[outcome] / store.weight[outcome]
+            onward = plan.values[stage + 1, store.successor[outcome]]
             if cap < onward <= cap + self.lure and reward * self.horizon >= -self.epsilons[stage]:
                 # The way to an untried action, at a cost that cannot add up to ε: a tie, so the nearest wins.
                 return onward - self.toll

@@ -38,7 +38,7 @@ class RichLock(gym.Env[Floats, int]):
     """
 
     def __init__(self, horizon: int = 10, actions: int = 2, distractors: int = 4, seed: int = 0) -> None:
-        self.lock, self.distractors = (CombinationLock(horizon, actions, seed), whole("distractors", distractors, 0))
+        self.lock, self.distractors = CombinationLock(horizon, actions, seed), whole("distractors", distractors, 0)
         self.rotation = _rotation(2 * self.lock.horizon + self.distractors, seed)
         self.observation_space = gym.spaces.Box(-1.5, 1.5, (len(self.rotation),), np.float64)
         self.action_space, self.features = self.lock.action_space, Observation(bias=False)

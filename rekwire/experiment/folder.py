@@ -64,4 +64,5 @@ class Folder:
 
 
 def _moment(agent: Agent) -> str:
-    return f"episode {agent.episodes}, step {agent.ledger.steps}, unknowns {agent.unknowns.sum()}, seeds {agent.ledger.trail:x}"
+    ledger = agent.ledger
+    return f"episode {ledger.episode}, step {ledger.steps}, unknowns {agent.unknowns.sum()}, seeds {ledger.trail:x}"

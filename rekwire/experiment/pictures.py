@@ -17,7 +17,7 @@ def draw(result: Result) -> dict[str, bytes]:
     """PNG files by tag."""
     if not result.episodes:
         return {}
-    episodes, stages = ((result.first_episode, result.first_episode + result.episodes), (0, len(result.unknowns) - 1))
+    episodes, stages = (result.first_episode, result.first_episode + result.episodes), (0, len(result.unknowns) - 1)
     drawn = {
         "maps/stage_by_time": _heat_map(
             unknown_rates(result).T, "Unknowns per episode", "episode", episodes, "stage", stages

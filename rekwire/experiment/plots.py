@@ -50,10 +50,8 @@ def heat_map(result: Result, ax: Any = None) -> Any:
     """λ per episode, by stage and time."""
     from rekwire.experiment.pictures import unknown_rates
 
-    ax, extent = (
-        _axes(ax),
-        (result.first_episode, result.first_episode + result.episodes, -0.5, len(result.unknowns) - 0.5),
-    )
+    ax = _axes(ax)
+    extent = (result.first_episode, result.first_episode + result.episodes, -0.5, len(result.unknowns) - 0.5)
     image = ax.imshow(unknown_rates(result).T, origin="lower", aspect="auto", extent=extent, cmap="Purples", vmin=0)
     ax.figure.colorbar(image, ax=ax, label="λ per episode")
     return _finish(ax, {}, "episode", "stage")

@@ -52,7 +52,7 @@ class Ellipsoid(Part):
         delta = owner.delta or DEFAULT_DELTA
         self.x = np.zeros(dimension)
         self.factor, self.alarm = Factor(dimension, np.array([ridge])), Alarm(delta)
-        self.epsilon, self.noise, self.slack, self.audited = (owner.tolerance, owner.sigma, owner.slack, owner.audit)
+        self.epsilon, self.noise, self.slack, self.audited = owner.tolerance, owner.sigma, owner.slack, owner.audit
         self.norm_bound, self.ridge, self.risk = norm_bound, ridge, -math.log(delta)
         self.caution = 2.0 * (1 + len(owner.events)) if owner.events else 0.0
         self.measure()

@@ -163,7 +163,7 @@ class Tabular(IntervalRegressor):
         cell = len(self.numbers) + 1
         if self.cells and cell > self.cells:
             raise ValueError(f"this is distinct input number {cell}, but cells={self.cells}; pass the true number")
-        self.means.cells, self.alarm.wealth = (grown(self.means.cells, cell + 1), grown(self.alarm.wealth, cell + 1))
+        self.means.cells, self.alarm.wealth = grown(self.means.cells, cell + 1), grown(self.alarm.wealth, cell + 1)
         self.numbers[key] = cell
         if isinstance(key, bytes):
             self.dimension = len(key) // 8

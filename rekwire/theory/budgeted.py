@@ -105,10 +105,8 @@ def _blame(core: TabularRekwire, plan: Any, optimistic: Ints, greedy: Any, weigh
     store, arriving = core.store, np.zeros(weights.shape)
     for stage in range(core.horizon):
         for state, action in np.ndindex(shares.shape):
-            weight, pair = (
-                weights[stage, state, action] + arriving[stage, state, action],
-                store.pair(stage, FIRST_ROW + state, action),
-            )
+            weight = weights[stage, state, action] + arriving[stage, state, action]
+            pair = store.pair(stage, FIRST_ROW + state, action)
             if weight == 0 or pair == 0:
                 shares[state, action] += weight * (core.caps[stage] - core.floors[stage])
                 continue
@@ -157,10 +155,8 @@ class _Called:
 
     def step(self, state: int, action: int) -> tuple[int, float, bool, bool]:
         successor, reward, terminated = self.simulator(state, action, self.rng)
-        successor, reward = (
-            whole("the simulator's successor", successor, 0),
-            finite_number("the simulator's reward", reward),
-        )
+        successor = whole("the simulator's successor", successor, 0)
+        reward = finite_number("the simulator's reward", reward)
         if successor >= self.states or not self.low <= reward <= self.high:
             raise ValueError(
                 f"for state {state} and action {action} the simulator gave successor {successor} and reward {reward}, "

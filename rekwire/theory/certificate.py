@@ -76,10 +76,8 @@ def certify(
             while True:
                 last = session.loop.count >= max_episodes
                 lower, upper = starts.bounds(learner, epsilon, last)
-                if session.logbook:
-                    session.logbook.board.scalars(
-                        agent.episodes, {"certificate/lower": lower, "certificate/upper": upper}
-                    )
+                if logbook := session.logbook:
+                    logbook.board.scalars(agent.episodes, {"certificate/lower": lower, "certificate/upper": upper})
                 if last or upper - lower <= epsilon:
                     break
                 show(max(session.loop.count / max_episodes, (epsilon / (upper - lower)) ** 2))
@@ -89,9 +87,8 @@ def certify(
         finally:
             learner.steer(False)
     guarantee, reason = learner.prepare_bounds((1 - START_SHARE) * delta)
-    return Certificate(
-        lower, upper, session.final.episodes, upper - lower <= epsilon, delta, guarantee, reason, session.final
-    )
+    result = session.final
+    return Certificate(lower, upper, result.episodes, upper - lower <= epsilon, delta, guarantee, reason, result)
 
 
 class _Starts:
@@ -113,7 +110,8 @@ class _Starts:
         resets = max(256.0, self.world.affordable_resets / 1000)
         if gap < epsilon or last:
             room = max(abs(epsilon - gap), epsilon / 100) / 4
-            resets = max(7 * (self.cap - self.floor) * risk / (3 * room), 2 * spread**2 * risk / room**2, resets)
+            wanted = max(7 * (self.cap - self.floor) * risk / (3 * room), 2 * spread**2 * risk / room**2, resets)
+            resets = wanted if last or wanted < 4 * self.world.affordable_resets else resets
         table, counts = self._sample(learner, int(min(resets, self.world.affordable_resets)))
         n, means = counts.sum(), np.average(table, axis=0, weights=counts)
         variances = counts @ (table - means) ** 2 / (n - 1)
