@@ -133,7 +133,7 @@ def overheads(args, shrink):
     report("Settled `Rekwire` on a stepped FrozenLake; random actions", ours, theirs, "steps/s", "0.5×")
 
     river = rk.Task("RiverSwim")
-    per_second = int(rate(rk.Rekwire, river, 100_000 // shrink, 1) / 20 / shrink)
+    per_second = int(rate(rk.Rekwire, river, 600_000 // shrink, 1) / 20 / shrink)
     script = "import sys, time, rekwire as rk; rk.run(rk.Rekwire(), 'RiverSwim', 1); started = time.perf_counter();"
     script += f"rk.run(rk.Rekwire(), 'RiverSwim', {5 * per_second}, logdir=sys.argv[1] or None);"
     script += "print(time.perf_counter() - started)"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rekwire.agents.learner import Budgets, Learner
-from rekwire.agents.loop import Episodes
+from rekwire.agents.loop import DENSE_MARKS, Episodes
 from rekwire.basics import Ints
 from rekwire.experiment.board import Board
 from rekwire.experiment.result import Result
@@ -20,7 +20,7 @@ class Logbook:
         self.regret = float(loop.regrets[: self.logged].sum())
         self.events_logged = len(loop.ledger.events) if loop.ledger.episode else 0
         self.budgets: Budgets = None
-        self.budgets_at = (-1, -1)
+        self.budgets_at, self.totalled = (-1, -1), loop.ledger.episode
 
     def catch_up(self) -> None:
         """Write the new marks and events, and put them on disk."""
@@ -39,24 +39,34 @@ class Logbook:
         self.board.flush()
 
     def point(self, episode: int, unknowns: Ints) -> None:
-        loop, recent, total = self.loop, slice(self.logged, episode - self.first_episode), int(unknowns.sum())
+        loop, recent = self.loop, slice(self.logged, episode - self.first_episode)
         count, self.logged = recent.stop - recent.start, recent.stop
         sums = {"episode/return": loop.returns, "episode/length": loop.lengths}
         sums["unknowns/per_episode"] = loop.episode_unknowns
-        values = {tag: series[recent].sum() / count for tag, series in sums.items()} | {"unknowns/total": total}
+        values = {tag: series[recent].sum() / count for tag, series in sums.items()}
         if len(loop.gaps):
             regret = loop.regrets[recent].sum()
             self.regret += regret
             values |= {"episode/regret": regret / count, "episode/total_regret": self.regret}
+        # Once λ has stopped, its many flat lines would be most of the cost of logging.
+        if values["unknowns/per_episode"] or episode <= DENSE_MARKS or episode.bit_count() == 1:
+            values |= self.totals(episode, unknowns)
+            self.totalled = episode
+        self.board.scalars(episode, values)
+
+    def totals(self, episode: int, unknowns: Ints) -> dict[str, float]:
+        total, events = int(unknowns.sum()), self.loop.ledger.events
+        values = self.board.stage_scalars(unknowns) | {"unknowns/total": total}
+        values["audit/refutations"] = sum(event.kind == "refuted" and event.episode < episode for event in events)
         if self.budgets and self.budgets[1]:
             values |= {"budget/theory": self.budgets[1], "budget/share": total / self.budgets[1]}
         if self.budget:
             values |= {"budget/yours": self.budget, "budget/share_of_yours": total / self.budget}
-        events = loop.ledger.events
-        values["audit/refutations"] = sum(event.kind == "refuted" and event.episode < episode for event in events)
-        self.board.scalars(episode, values | self.board.stage_scalars(unknowns))
+        return values
 
     def finish(self, result: Result) -> None:
         self.catch_up()
+        if self.totalled != (episode := self.loop.ledger.episode):
+            self.board.scalars(episode, self.totals(episode, self.before + self.loop.unknowns))
         self.board.overview(result)
-        self.board.text(self.loop.ledger.episode, "run/summary", result.summary())
+        self.board.text(episode, "run/summary", result.summary())
