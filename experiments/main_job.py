@@ -19,8 +19,8 @@ def draw(returns, unknowns):
     """``unknowns`` is ``[episode, stage]``."""
     figure, episodes = Figure(figsize=(9, 3.2), layout="constrained"), np.arange(1, len(returns) + 1)
     left, right = figure.subplots(1, 2, sharex=True)
-    left.axhline(THRESHOLD, color="0.6", linestyle="--", linewidth=1)
-    left.annotate("Gymnasium's threshold", (len(returns) / 3, THRESHOLD - 8), color="0.4")
+    left.axhline(THRESHOLD, color="0.6", linestyle="--", linewidth=1, label="Gymnasium's threshold")
+    left.legend(frameon=False, loc="lower right")
     left.plot(episodes, returns, ".-", color="rebeccapurple")
     left.set(title="Return while learning", xlabel="episode", ylabel="return")
     episode, stage = np.nonzero(unknowns)
