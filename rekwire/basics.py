@@ -34,10 +34,8 @@ class Configured(Saved):
         return {name: getattr(self, name) for name in parameters if hasattr(self, name)}
 
     def __repr__(self) -> str:
-        parameters = inspect.signature(type(self)).parameters
-        shown = [
-            f"{name}={value!r}" for name, value in self.settings().items() if value is not parameters[name].default
-        ]
+        defaults = {name: repr(each.default) for name, each in inspect.signature(type(self)).parameters.items()}
+        shown = [f"{name}={value!r}" for name, value in self.settings().items() if repr(value) != defaults[name]]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -13,7 +13,8 @@ _CLASSES = (
     "Rotated",
     "SysAdmin",
 )
-TASKS = {name: (name, {}) for name in _CLASSES} | {"StochasticDeepSea": ("DeepSea", {"stochastic": True})}
+TASKS: dict[str, tuple[str, dict[str, bool]]] = {name: (name, {}) for name in _CLASSES}
+TASKS |= {"StochasticDeepSea": ("DeepSea", {"stochastic": True})}
 
 for _name, (_class, _settings) in TASKS.items():
     gymnasium.register(f"rekwire/{_name}-v0", f"rekwire.envs:{_class}", kwargs=_settings)
