@@ -137,6 +137,6 @@ def grown(array: NDArray[Any], size: int, fill: Any = 0, axis: int = 0) -> NDArr
     larger = np.zeros(shape, array.dtype)
     before = (slice(None),) * axis
     larger[(*before, slice(held))] = array
-    if np.any(fill):
+    if isinstance(fill, np.ndarray) or fill:
         larger[(*before, slice(held, None))] = fill
     return larger

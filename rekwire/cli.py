@@ -15,6 +15,8 @@ app = typer.Typer(
     help="Model-free KWIK reinforcement learning.", add_completion=False, rich_markup_mode=None, no_args_is_help=True
 )
 
+CHECKPOINT_EVERY = 1_000_000  # By default, so that a logged run can always be resumed or loaded.
+
 TaskName = Annotated[str, Argument(help="A Gymnasium id, a built-in task, or file.py:Name.", show_default=False)]
 RegressorName = Annotated[str | None, Option(help="A regressor from 'rekwire list', or file.py:Name.")]
 FeatureName = Annotated[str | None, Option(help="A feature map from 'rekwire list', or file.py:name.")]
@@ -58,7 +60,7 @@ def run(
             steps=steps,
             seed=seed,
             logdir=logdir,
-            checkpoint_every=checkpoint_every,
+            checkpoint_every=CHECKPOINT_EVERY if logdir and checkpoint_every is None else checkpoint_every,
             resume=resume,
             budget=budget,
             stop_at_budget=stop_at_budget,

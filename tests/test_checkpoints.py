@@ -70,7 +70,7 @@ def test_continuous_observations_continue_bit_for_bit(regressor, tmp_path):
     whole, first = (rk.Rekwire(regressor, regressor and rk.features.Grid(4)) for _ in range(2))
     task = rk.Task("MountainCar-v0", horizon=30)
     rk.run(whole, task, episodes=8)
-    rk.run(first, task, episodes=4, logdir=tmp_path)
+    rk.run(first, task, episodes=4, logdir=tmp_path, checkpoint_every=3)
     rk.run(loaded := rk.load(tmp_path), task, episodes=4)
     assert np.array_equal(loaded.q_values([-0.5, 0.0], 3), whole.q_values([-0.5, 0.0], 3))
     assert np.array_equal(loaded.unknowns, whole.unknowns)
@@ -153,7 +153,7 @@ def test_case_16_only_saved_classes_are_built(name, tmp_path):
 
 
 def test_plug_ins_must_be_handed_back(tmp_path):
-    rk.run(rk.Rekwire(Mean(), phi), Walk(), episodes=2, logdir=tmp_path)
+    rk.run(rk.Rekwire(Mean(), phi), Walk(), episodes=2, logdir=tmp_path, checkpoint_every=5)
     for plugins, message in (
         ({}, "regressor="),
         ({"regressor": Mean()}, "features="),

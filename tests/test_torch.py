@@ -27,8 +27,10 @@ def test_a_module_as_features(device, tmp_path):
     phi = rk.features.as_features(module).bind(task.space)
     expected = torch.tanh(module[0](torch.ones(1, device=device))).tolist()
     assert phi([1.0], 1)[16:32] == pytest.approx(expected, abs=1e-6)
-    assert rk.run(agent := rk.Rekwire(features=module), task, episodes=60, logdir=tmp_path).final_return == 1
-    assert np.array_equal(rk.load(tmp_path, features=module).q_values([0.0]), agent.q_values([0.0]))
+    agent = rk.Rekwire(features=module)
+    assert rk.run(agent, task, episodes=60).final_return == 1
+    agent.save(tmp_path / "agent")
+    assert np.array_equal(rk.load(tmp_path / "agent", features=module).q_values([0.0]), agent.q_values([0.0]))
     assert module.training
 
 

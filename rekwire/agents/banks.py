@@ -120,7 +120,8 @@ class LinearBank(Part):
     def admit(self, row: int, state: State) -> None:
         if self.design.write(row, state):
             self.restart(self.setup)
-        self.deviations = grown(self.deviations, row + 1)
+        if row >= len(self.deviations):
+            self.deviations = grown(self.deviations, row + 1)
         self.deviations[row] = np.inf
 
     @jit

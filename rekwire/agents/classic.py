@@ -82,7 +82,8 @@ class KnownOnly(Core):
 
     def admit(self, row: int, state: State) -> None:
         self.bank.admit(row, state)
-        self.premises.store.admit(row)
+        if self.tabulated:
+            self.premises.store.admit(row)
         if row >= len(self.stamps):
             self.choices, self.answers = grown(self.choices, row + 1), grown(self.answers, row + 1)
             self.stamps = grown(self.stamps, row + 1)

@@ -94,10 +94,12 @@ class LinearRekwire(Relabelling):
             self.forget(self.store.rows)
         super().admit(row, state)
         self.regression.admit(row)
-        self.settled = grown(self.settled, row + 1)
+        if row >= len(self.settled):
+            self.settled = grown(self.settled, row + 1)
         self.settled[row] = 0
-        numbers = row * (self.design.values[0].size + self.horizon)
-        if not self.finite and (row > MAX_STORED_STATES or numbers > MAX_STORED_NUMBERS):
+        if self.finite:
+            return
+        if row > MAX_STORED_STATES or row * (self.design.values[0].size + self.horizon) > MAX_STORED_NUMBERS:
             self.full = True
             self.setup.ledger.note("limit", "the store of transitions is full, so new ones are no longer learned from")
 

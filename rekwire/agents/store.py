@@ -42,7 +42,7 @@ class Transitions(Part):
         self.pair_at, self.held = np.zeros((layers, rows, actions), np.int32), np.zeros(rows, np.int8)
         self.first_pair = np.zeros(layers, np.int64)
         for name in PAIR_COLUMNS + OUTCOME_COLUMNS:
-            setattr(self, name, np.zeros(64, np.int64 if self._fields[name][1] is Ints else float))
+            setattr(self, name, np.zeros(256, np.int64 if self._fields[name][1] is Ints else float))
 
     def admit(self, row: int) -> None:
         """Make room for ``row``."""

@@ -33,7 +33,7 @@ def load(path: Path, regressor: Any = None, features: Any = None) -> Agent:
     """Open a checkpoint, or a log folder's. No code is run from the file.
 
     Args:
-        path: What ``agent.save`` wrote, or the ``logdir`` of a run.
+        path: What ``agent.save`` wrote, or the ``logdir`` of a run that left a checkpoint.
         regressor: Your own regressor, untrained, if the agent had one. Built-in ones are in the file.
         features: Your own function, transformer or module, if the agent had one.
     """

@@ -84,7 +84,7 @@ def compare(
                 )
     with progress_bar("runs", progress) as show:
         for name, seed, outcome in joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(jobs):
-            finished[name, seed] = pickle.loads(outcome)
+            finished[name, seed] = outcome
             show(len(finished) / (len(agents) * len(seeds)))
     outcomes = {name: [finished[name, seed] for seed in seeds] for name in agents}
     table = Comparison({name: [each for each in runs if isinstance(each, Result)] for name, runs in outcomes.items()})
@@ -98,7 +98,7 @@ def compare(
 
 def _job(
     name: str, seed: int, agent: bytes, task: bytes, folder: Path | None, options: dict[str, Any]
-) -> tuple[str, int, bytes]:
+) -> tuple[str, int, Result | Exception]:
     import cloudpickle
     import scipy.linalg  # noqa: F401  # Its BLAS must be loaded for the limit to reach it.
     from threadpoolctl import threadpool_limits
@@ -117,14 +117,13 @@ def _job(
         if folder:
             _log_hyperparameters(folder, name, result)
             save(None, folder / "result.rekwire", result=result)
-        return name, seed, pickle.dumps(result)
+        return name, seed, result
     except Exception as error:
         error.add_note(f"while running {name!r} on seed {seed}:\n{traceback.format_exc()}")
         try:
-            pickle.loads(outcome := cloudpickle.dumps(error))
+            return name, seed, pickle.loads(cloudpickle.dumps(error))
         except Exception:
-            outcome = pickle.dumps(RuntimeError(error.__notes__[-1]))
-        return name, seed, outcome
+            return name, seed, RuntimeError(error.__notes__[-1])
 
 
 def _log_hyperparameters(folder: Path, name: str, result: Result) -> None:

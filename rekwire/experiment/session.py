@@ -41,7 +41,7 @@ class Session:
         self.agent, self.task, self.checkpoint_every, self.budget = agent, task, checkpoint_every, budget
         name = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(agent))
         self.record = {"agent": name, "task": task.describe(), "seed": seed, "versions": versions()}
-        self.folder, earlier = None, None
+        self.folder, self.resumes, earlier = None, resume, None
         if logdir is not None:
             self.folder = Folder(logdir, self.record | {"fingerprint": fingerprint(agent)})
             self.folder.claim(agent, resume)
@@ -144,7 +144,8 @@ class Session:
             if self.folder:
                 self.logbook.finish(self.final)
                 # After a broken episode the last checkpoint stays, since only that one resumes exactly.
-                if self.between_episodes:
+                wanted = self.checkpoint_every or self.resumes or self.loop.halted or self.folder.checkpoint.exists()
+                if wanted and self.between_episodes:
                     self.folder.save(self.agent, self.final)
                 else:
                     self.folder.mark(self.agent)

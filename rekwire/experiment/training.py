@@ -37,8 +37,8 @@ def run(
         episodes: How many more to play; with ``resume``, the total.
         steps: Stop with the episode that reaches this many steps.
         seed: An episode's randomness derives from it and from the agent's lifetime episode count.
-        logdir: A folder for TensorBoard's events, a record of the run, and a checkpoint at its end.
-        checkpoint_every: Episodes between further checkpoints.
+        logdir: A folder for TensorBoard's events and a record of the run. Ctrl-C leaves a checkpoint there.
+        checkpoint_every: Episodes between checkpoints. With this or ``resume``, there is one at the end too.
         resume: Carry on from the checkpoint in ``logdir``, if there is one. The result covers the whole run.
         budget: A λ budget of your own, to track the agent's lifetime λ against.
         stop_at_budget: Stop with the episode that spends it.

@@ -22,6 +22,7 @@ from rekwire.agents.setup import Setup
 from rekwire.basics import Floats, require_memory
 from rekwire.spaces import State
 
+GREEDY_FITS = 3
 FIT_GROWTH = 1.12
 FIT_INTERVAL, SWEEP_INTERVAL = 50, 20  # the fewest steps between two
 STALE = 0.2  # Sweep when some place has lost this share of the greatest novelty.
@@ -94,8 +95,11 @@ class KernelLearner(Learner):
     def values(self, view: int, state: State, stages: range) -> Floats:
         vector = encode(self.setup, state)
         if view == GREEDY:
-            plan = self._greedy_plan()
-            return np.array([plan.estimates(stage, vector) if plan else np.zeros(self.actions) for stage in stages])
+            if not self.layers:
+                return np.zeros((len(stages), self.actions))
+            return np.mean(
+                [[plan.estimates(stage, vector) for stage in stages] for plan in self._greedy_plans()], axis=0
+            )
         if view not in (OPTIMISTIC, KNOWN):
             self.prepare_bounds(self.setup.delta)  # It refuses, and says what has bounds.
         optimistic, novelty, _ = np.stack([self._appraise(stage, vector) for stage in stages], axis=1)
@@ -127,9 +131,9 @@ class KernelLearner(Learner):
     def _sweep(self, plan: Plan) -> None:
         self.plan, self.hopes = plan.sweep([layer.novelty() for layer in self.layers]), self._hopes()
 
-    def _regress(self) -> tuple[list[Chart], list[Regression], Plan]:
+    def _regress(self, start: float = 0.0) -> tuple[list[Chart], list[Regression], Plan]:
         """Fit all the samples with the settings as they stand. It changes nothing."""
-        charts = [layer.chart(self.refinement) for layer in self.layers]
+        charts = [layer.chart(self.refinement, start) for layer in self.layers]
         bases = [chart.basis for chart in charts]
         regressions = [
             Regression(layer.samples, chart, following, layer.ridge)
@@ -150,12 +154,16 @@ class KernelLearner(Learner):
         self.fitted_at, self.checked_at, self.unknowns, self.reopened = self.steps, self.steps, 0, False
         self._report(max(map(len, plan.bases)))
 
-    def _greedy_plan(self) -> Plan | None:
-        """A cautious plan from all that is stored now. It is made only when asked for."""
-        if self.layers and (self._greedy is None or self._greedy[0] != self.steps):
+    def _greedy_plans(self) -> list[Plan]:
+        """Cautious plans from all that is stored now, made only when asked for.
+
+        Each has places of its own. One fit can have a false peak that holds the policy still; their mean rarely does.
+        """
+        if self._greedy is None or self._greedy[0] != self.steps:
             with _blas().limit(limits=1):
-                self._greedy = self.steps, self._regress()[2].sweep(cautious=True)
-        return self._greedy and self._greedy[1]
+                plans = [self._regress(fit / GREEDY_FITS)[2].sweep(cautious=True) for fit in range(GREEDY_FITS)]
+            self._greedy = self.steps, plans
+        return self._greedy[1]
 
     def _keep_searching(self, plan: Plan) -> None:
         """Shorten the reach whenever λ grows rare with nothing found, and restore it once something is."""

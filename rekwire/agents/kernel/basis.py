@@ -55,11 +55,12 @@ class Metric(Saved):
 class Basis(Saved):
     """Up to ``size`` of the points as places, and the features ψ(x) = L⁻¹k(places, x), where L Lᵀ = K.
 
-    The kernel is Matérn 3/2 in the metric, or a scikit-learn ``kernel`` on the points as they are.
+    The kernel is Matérn 3/2 in the metric, or a scikit-learn ``kernel`` on the points as they are. The first
+    place is the point that lies the share ``start`` into the list.
     """
 
-    def __init__(self, points: Floats, metric: Metric, size: int, kernel: Any = None) -> None:
-        chosen, gaps = cover(metric(points), size)
+    def __init__(self, points: Floats, metric: Metric, size: int, kernel: Any = None, start: float = 0.0) -> None:
+        chosen, gaps = cover(metric(points), size, int(start * len(points)))
         if gaps[-1] > 0:
             self.spacing, self.reach = float(gaps[-1]), float(gaps[len(gaps) // COARSENESS])
         else:  # Every distinct point is a place, and is known by its own samples alone.
@@ -154,10 +155,10 @@ def squared_distances(left: Singles, right: Singles) -> Singles:
 
 
 @vectorized
-def cover(images: Singles, size: int) -> tuple[Ints, Floats]:
+def cover(images: Singles, size: int, first: int) -> tuple[Ints, Floats]:
     """Up to ``size`` columns, each the farthest from those before it, and the greatest gap left after each."""
     nearest, squares = np.full(images.shape[1], np.inf, np.float32), np.empty(images.shape[1], np.float32)
-    chosen, gaps, farthest = np.zeros(size, np.int64), np.zeros(size), 0
+    chosen, gaps, farthest = np.zeros(size, np.int64), np.zeros(size), first
     for count in range(size):
         chosen[count] = farthest
         measure(images, images[:, farthest], squares)

@@ -19,10 +19,12 @@ Design = tuple[Any, Singles, Singles]
 class Chart(Saved):
     """One regression for each action, all on the same basis, so that their errors cancel in a comparison."""
 
-    def __init__(self, samples: Samples, actions: int, size: int, relevance: Floats | None, kernel: Any) -> None:
+    def __init__(
+        self, samples: Samples, actions: int, size: int, relevance: Floats | None, kernel: Any, start: float
+    ) -> None:
         states = samples.states if samples.size else np.zeros((1, samples.dimension))
         moves = (samples.successors - samples.states)[~samples.ended]
-        self.basis = Basis(states, Metric.of(states, moves, relevance), size, kernel)
+        self.basis = Basis(states, Metric.of(states, moves, relevance), size, kernel, start)
         self.actions, self.reach = actions, self.basis.reach
         self.cells = len(self.basis) * actions
 
@@ -44,12 +46,14 @@ class Chart(Saved):
 class FeatureChart(Chart):
     """One regression over φ(s, a) for all actions."""
 
-    def __init__(self, samples: Samples, actions: int, size: int, relevance: Floats | None, kernel: Any) -> None:
-        super().__init__(samples, actions, size, relevance, None)
+    def __init__(
+        self, samples: Samples, actions: int, size: int, relevance: Floats | None, kernel: Any, start: float
+    ) -> None:
+        super().__init__(samples, actions, size, relevance, None, start)
         inputs = self._inputs(samples.states, samples.actions)
         moves = (self._inputs(samples.successors, samples.actions) - inputs)[~samples.ended]
         inputs = np.vstack((self._inputs(*self.every_action(self.basis.places)), inputs))
-        self.joint = Basis(inputs, Metric.of(inputs, moves), size * min(actions, 3), kernel)
+        self.joint = Basis(inputs, Metric.of(inputs, moves), size * min(actions, 3), kernel, start)
         self.reach, self.cells = self.joint.reach, len(self.joint)
 
     def locate(self, states: Floats, actions: Ints) -> Singles:

@@ -53,7 +53,7 @@ class Layer(Saved):
             message = f"the store reached {self.max_samples:,} transitions; the oldest in crowded places make room"
             self.setup.ledger.note("limit", message)
 
-    def chart(self, refinement: float) -> Chart:
+    def chart(self, refinement: float, start: float) -> Chart:
         """A chart of the samples as they are now."""
         setup, count = self.setup, self.samples.size
         wanted = min(refinement * min(PLACES, PLACES_PER_ROOT_SAMPLE * math.sqrt(count)), count // 2)
@@ -61,7 +61,7 @@ class Layer(Saved):
             wanted = refinement * PLACES
         size = max(min(int(wanted), place_limit(setup)), 1)
         kind = FeatureChart if setup.features else Chart
-        return kind(self.samples, setup.space.actions, size, self.relevance, setup.regressor.kernel)
+        return kind(self.samples, setup.space.actions, size, self.relevance, setup.regressor.kernel, start)
 
     def recount(self, chart: Chart, steps: float, refinement: float, reach_share: float) -> None:
         """Decide afresh what is known. The count needed averages the noise down to ε, and grows with the steps.
