@@ -120,6 +120,16 @@ def trial(row, seed, interval, episodes):
     return (*solved, first_ending, last, cpu)
 
 
+def epsilon_greedy(row, seeds, episodes):
+    """The control: Q-learning on a grid, for as many steps as the row's longest run. Returns its median score."""
+    task, scores = row.make(), []
+    grid = rk.features.Grid(6, task.space.low.clip(-10, None), task.space.high.clip(None, 10))
+    for seed in seeds:
+        rk.run(agent := rk.QLearning(gamma=0.99, features=grid), task, steps=row.stretch * row.steps, seed=seed)
+        scores.append(evaluate(agent.act, task, range(episodes)))
+    return np.median(scores)
+
+
 def spread(values, digits=0, worst=max):
     """The median, and the worst in brackets."""
     return f"{np.median(values):,.{digits}f} ({worst(values):,.{digits}f})"
@@ -150,12 +160,14 @@ def main():
     rows = [row for row in GYMNASIUM + RESCALED + HELD_OUT + FREE_WAITING if options.only in row.name]
     seeds, interval, episodes = range(FIRST_SEED, FIRST_SEED + options.seeds), 2_500, 20
     if options.quick:
-        rows = [Row(row.name, row.make, 200, row.threshold) for row in rows[::3]]
+        rows = [Row(row.name, row.make, 200, row.threshold, row.cpu) for row in rows[::3]]
         seeds, interval, episodes = seeds[:1], 200, 1
     print(f"Medians of {len(seeds)} seeds, with the worst in brackets.")
     for row in rows:
         trials = Parallel(options.jobs)(delayed(trial)(row, seed, interval, episodes) for seed in seeds)
         print(report(row, trials), flush=True)
+        if row.cpu:
+            print(f"  ε-greedy at the end: {epsilon_greedy(row, seeds[:3], episodes):,.1f}")
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def test_the_metric_stretches_the_direction_that_matters():
 
 def test_a_backup_is_ridge_regression_on_explicit_labels():
     samples, ridge = random_samples(400), 0.5
-    chart = Chart(samples, 2, 30, None, RBF(0.15))
+    chart = Chart(samples, 2, 30, None, RBF(0.15), 0.0)
     places, kernel = chart.basis.places, RBF(0.15)
     values = np.cos(4 * places[:, 0]) + 3 * places[:, 1]
     gram, mean = kernel(places) + NUGGET * np.eye(30), values.mean()
@@ -115,14 +115,14 @@ def test_a_backup_is_ridge_regression_on_explicit_labels():
 
 def test_the_noise_is_measured():
     samples = random_samples(3000, reward_noise=0.3)
-    chart = Chart(samples, 2, 30, None, None)
+    chart = Chart(samples, 2, 30, None, None, 0.0)
     assert Regression(samples, chart, chart.basis, 0.5).noise(np.zeros(30)) == pytest.approx(0.3, rel=0.05)
 
 
 def test_counts_kept_step_by_step_are_the_weighted_neighbours():
     first, samples = random_samples(90), random_samples(90)
     first.size = 60
-    chart = Chart(first, 2, 20, None, None)
+    chart = Chart(first, 2, 20, None, None, 0.0)
     coverage = Coverage(chart, first, 3.0, chart.reach)
     for state, action in zip(samples.states[60:], samples.actions[60:], strict=True):
         coverage.add(state, action)
