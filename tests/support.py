@@ -98,6 +98,9 @@ class Mean:
     def update(self, x, y):
         self.labels.setdefault(tuple(x), []).append(y)
 
+    def __repr__(self):
+        return f"{type(self).__name__}({self.m})"
+
 
 def q_table(agent, task):
     task = task if isinstance(task, rk.Task) else rk.Task(task)

@@ -89,11 +89,12 @@ class Dictionary(Part):
         self.prior = self.kernel.column(self.places[: self.size], x, self.features)
         return math.sqrt(max(self.prior - forward_solve(self.lower, self.features[: self.size]), 0.0))
 
-    def add(self, x: Floats, residual: float) -> float:
+    def add(self, x: Floats, residual: float, limit: int) -> float:
         """Make the input last projected a place, and return what is left of its ρ."""
         size, nugget = self.size, NUGGET * self.prior
         self.places, self.features = grown(self.places, size + 1), grown(self.features, size + 1)
-        self.lower = grown(grown(self.lower, size + 1), size + 1, axis=1)
+        if size == len(self.lower):
+            self.lower = np.pad(self.lower, (0, min(size, limit - size)))
         pivot = math.sqrt(residual**2 + nugget)
         self.places[size], self.lower[size, :size], self.lower[size, size] = x, self.features[:size], pivot
         self.features[size] = residual**2 / pivot

@@ -90,7 +90,7 @@ class Kernel(EllipsoidRegressor):
         self.largest_prior = max(self.largest_prior, dictionary.prior)
         model = self.model
         if self._is_new_place(dictionary, residual, width):
-            residual = dictionary.add(vector, residual)
+            residual = dictionary.add(vector, residual, self.max_places)
             if self.interpolates:
                 pivot = dictionary.lower[dictionary.size - 1, dictionary.size - 1]
                 self.weights = np.append(self.weights, (label - centre) / pivot)
