@@ -190,6 +190,7 @@ def river(interrupt=None, episode=10**6):
 
 
 def test_case_15_ctrl_c_finishes_the_episode_and_saves(tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
     with pytest.raises(KeyboardInterrupt) as caught:
         rk.run(rk.Rekwire(), river(lambda: signal.raise_signal(signal.SIGINT), 30), episodes=100, logdir=tmp_path)
     assert caught.value.result.episodes == rk.load(tmp_path).episodes == len(scalars(tmp_path)["episode/return"]) == 31
