@@ -214,4 +214,6 @@ def test_bounds_by_hand():
     assert bounds.lower_bound_order(5, 2, 0.5, 0.5) == pytest.approx(40 * math.log(10))
     assert bounds.classic_unknowns([1, 10, 100]).sum() == 1 + 20 + 300
     assert bounds.classic_episodes_order(2, 0.5, 1 / math.e, 9) == pytest.approx(160)
+    assert (bounds.memorization_budget(6), bounds.enumeration_budget(7), bounds.partition_budget([2, 3])) == (6, 6, 5)
+    assert bounds.dice_budget(4, 0.2, 0.05) == math.ceil(2 * math.log(14 / 0.05) / 0.04)
     assert (bounds.coin_budget(0.02, 0.05), bounds.max_value(0.9, -1)) == (4612, -1)

@@ -113,7 +113,8 @@ class LinearBank(Part):
         self.labels, self.solved = np.zeros(len(self.noises)), np.zeros(len(self.noises))
         self.weights = np.zeros_like(self.factor.targets)
         self.deviations = np.full((len(self.design.squares), len(self.noises), setup.space.actions), np.inf)
-        self.radii = np.sqrt(2 * self.risk * self.noises**2 + self.factor.ridges * self.norm_bounds**2)
+        stages = zip(self.noises, self.norm_bounds, self.factor.ridges, strict=True)
+        self.radii = np.array([ellipsoid_radius(*stage, 0.0, self.risk) for stage in stages])
         setup.ledger.settings |= {"epsilon": setup.epsilons()[0], "delta": setup.delta, "noise": self.noises[0]}
         setup.ledger.settings |= {"norm_bound": self.norm_bounds[0], "dimension": self.design.dimension}
 

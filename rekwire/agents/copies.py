@@ -75,14 +75,13 @@ def _filled_settings(setup: Setup) -> list[dict[str, Any]]:
     sizes = setup.sizes()
     columns = {"epsilon": np.maximum(setup.epsilons(), 1e-3 * sizes * (setup.epsilons() == 0))}
     columns["delta"] = np.full(horizon, setup.delta / horizon)
+    extra = {}
     if type(regressor) is Kernel:
         # As for a few places that are far apart, each as large as a value can be.
         columns |= {"noise": setup.noises(), "norm_bound": setup.norm_bounds(4, 1.0)}
-    names = [name for name in columns if name in regressor.settings()]
-    extra = {}
-    if type(regressor) is Kernel:
         cells = setup.space.size and setup.space.size * setup.space.actions
         extra = {"cells": regressor.cells or (cells if cells and cells <= regressor.max_places else None)}
+    names = [name for name in columns if name in regressor.settings()]
     return [{name: float(columns[name][stage]) for name in names} | extra for stage in range(horizon)]
 
 

@@ -101,7 +101,7 @@ class LinearRekwire(Relabelling):
             return
         if row > MAX_STORED_STATES or row * (self.design.values[0].size + self.horizon) > MAX_STORED_NUMBERS:
             self.full = True
-            self.setup.ledger.note("limit", "the store of transitions is full, so new ones are no longer learned from")
+            self.note_full()
 
     @jit
     def choose(self, stage: int, row: int) -> int:

@@ -65,7 +65,7 @@ class PluginRekwire(Relabelling):
         self.heard |= unknown
         useful = unknown or (self.audited and self.refutes(answer, stage, reward, successor))
         if len(self.kept) >= MAX_KEPT:
-            self.setup.ledger.note("limit", "the store of transitions is full, so new ones are no longer learned from")
+            self.note_full()
         elif (useful or self.setup.space.size) and self.keep(stage, row, action, reward, successor) and useful:
             self.copies.inputs.append(self.design.vector(row, action))
             self.kept.append((stage, reward, successor))

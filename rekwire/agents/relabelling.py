@@ -72,8 +72,8 @@ class Relabelling(Core):
         self.caps, self.floors, self.epsilons = setup.facts.caps(), setup.facts.floors(), setup.epsilons()
         self.toll = TOLL * setup.sizes().max()
         self.guide = np.zeros((0, 0), np.int32)
-        low, high = self.worst_reward, self.best_reward = setup.facts.reward_range
-        self.unit = max(high - low, abs(low), abs(high), setup.facts.reward_noise)
+        self.worst_reward, self.best_reward = setup.facts.reward_range
+        self.unit = max(setup.facts.reward_size(), setup.facts.reward_noise)
         setup.ledger.epsilons = self.epsilons
         self.forget(FIRST_ROW)
 
@@ -93,6 +93,9 @@ class Relabelling(Core):
         self.store.admit(row)
         if row >= self.plan.values.shape[1]:
             self.plan.values = grown(self.plan.values, row + 1, self.caps[:, None], axis=1)
+
+    def note_full(self) -> None:
+        self.setup.ledger.note("limit", "the store of transitions is full, so new ones are no longer learned from")
 
     def holds(self, row: int) -> bool:
         return bool(self.store.held[row])

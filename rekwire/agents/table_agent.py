@@ -27,7 +27,7 @@ class Start(Saved):
     def __init__(self, agent: "TableAgent", task: Task) -> None:
         space, (low, high) = task.space, task.facts.reward_range
         self.features: FeatureMap | None = None if agent.features is None else as_features(agent.features).bind(space)
-        self.actions, self.unit = space.actions, max(high - low, abs(low), abs(high)) or 1.0
+        self.actions, self.unit = space.actions, task.facts.reward_size() or 1.0
         self.states = _count_states(type(agent).__name__, task, self.features)
         if agent.gamma is None:
             self.caps, self.floor = task.facts.caps()[:-1], task.facts.floors().min()

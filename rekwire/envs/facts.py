@@ -63,6 +63,11 @@ class Facts(Saved):
         margin = math.inf if self.reward_noise else 1e-6 * max(abs(low), abs(high))
         return low - margin, high + margin
 
+    def reward_size(self) -> float:
+        """The scale of one reward: the length of its range, or its largest absolute value."""
+        low, high = self.reward_range
+        return max(high - low, abs(low), abs(high))
+
     def reward_spread(self) -> float:
         """How sub-Gaussian the rewards of one state and action are."""
         return math.hypot(

@@ -18,6 +18,7 @@ from rekwire.experiment.identity import versions
 from rekwire.features import FeatureMap, Function, Network, Transformer
 from rekwire.regressors import Kernel, Linear, Tabular
 
+CHECKPOINT_NAME = "checkpoint.rekwire"  # in a log folder
 KERNELS = "sklearn.gaussian_process.kernels"
 Path = str | os.PathLike[str]
 
@@ -37,7 +38,7 @@ def load(path: Path, regressor: Any = None, features: Any = None) -> Agent:
         regressor: Your own regressor, untrained, if the agent had one. Built-in ones are in the file.
         features: Your own function, transformer or module, if the agent had one.
     """
-    path = os.path.join(path, "checkpoint.rekwire") if os.path.isdir(path) else path
+    path = os.path.join(path, CHECKPOINT_NAME) if os.path.isdir(path) else path
     agent = load_all(path, regressor, features)["agent"]
     if not isinstance(agent, Agent):
         raise CheckpointError(f"{path} holds no agent")

@@ -7,7 +7,7 @@ from typing import Any
 
 from rekwire.agents import Agent
 from rekwire.experiment.archive import replacing
-from rekwire.experiment.checkpoint import load_all, save
+from rekwire.experiment.checkpoint import CHECKPOINT_NAME, load_all, save
 from rekwire.experiment.result import Result, plain
 
 MAX_MOMENTS = 1000
@@ -19,7 +19,7 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str], record: dict[str, Any]) -> None:
         self.path, self.record = Path(path), plain(record)
         self.moments: list[str] = []
-        self.checkpoint, self.manifest = self.path / "checkpoint.rekwire", self.path / "run.json"
+        self.checkpoint, self.manifest = self.path / CHECKPOINT_NAME, self.path / "run.json"
 
     def claim(self, agent: Agent, resume: bool) -> None:
         """Refuse the folder unless it is free, or holds this very run: one that ``agent`` was once part of."""
