@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, fraction, positive, whole
+from rekwire._core.basics import Floats, fraction, positive, whole
 from rekwire.regressors import confidence
 from rekwire.regressors.classic import dice_samples
 from rekwire.regressors.confidence import hoeffding_samples

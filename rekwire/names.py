@@ -7,7 +7,7 @@ import runpy
 from typing import Any
 
 from rekwire import agents, envs, features, registry, regressors
-from rekwire.basics import one_of
+from rekwire._core.basics import one_of
 
 AGENTS = {
     "rekwire": agents.Rekwire,

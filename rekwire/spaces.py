@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from gymnasium import spaces
 
-from rekwire.basics import Floats, Saved, as_array, finite_vector
+from rekwire._core.basics import Floats, Saved, as_array, finite_vector
 
 MAX_NUMBERED_STATES = 10_000_000
 State = Annotated[Any, int]  # an int or a vector, as the space decides; in compiled code, always an int

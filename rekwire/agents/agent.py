@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Configured, Floats, whole
 from rekwire.agents.learner import GREEDY, KNOWN, OPTIMISTIC, Learner, Ledger
-from rekwire.basics import Configured, Floats, whole
 from rekwire.envs.facts import Facts
 from rekwire.envs.task import Task
 from rekwire.spaces import Space

@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.setup import Setup
 from rekwire.agents.store import Transitions
-from rekwire.basics import Floats, grown
 from rekwire.bounds import backup_samples
-from rekwire.native import Part, jit
 from rekwire.regressors.confidence import gaussian_width, kl_reach
 
 PRIOR_MASS = 0.2  # The Dirichlet's total. A small one suits the usual pair, which has few of the possible outcomes.

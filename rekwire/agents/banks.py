@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.balls import count_states
 from rekwire.agents.copies import Copies, claim_for_plugin
 from rekwire.agents.design import Design
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, Saved, grown
-from rekwire.native import Part, jit
 from rekwire.regressors import Linear, Tabular
 from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius
 from rekwire.regressors.factor import Factor

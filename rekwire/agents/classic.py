@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.native import jit
 from rekwire.agents.banks import make_bank
 from rekwire.agents.learner import GREEDY, KNOWN, Budgets, Learner, Ledger
 from rekwire.agents.premises import FINDINGS, RANDOM, Premises
@@ -12,10 +14,8 @@ from rekwire.agents.rekwire import RegressorAgent
 from rekwire.agents.rows import ENDED, FIRST_ROW, Core, over_rows
 from rekwire.agents.setup import Setup
 from rekwire.agents.store import Transitions
-from rekwire.basics import Floats, Ints, grown
 from rekwire.bounds import classic_unknowns
 from rekwire.envs.task import Task
-from rekwire.native import jit
 from rekwire.regressors import Tabular
 from rekwire.regressors.alarm import Alarm
 from rekwire.regressors.ellipsoid import ROUNDING

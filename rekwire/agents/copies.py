@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, Saved
 from rekwire.regressors import IntervalRegressor, Kernel
 from rekwire.regressors.protocol import ask
 

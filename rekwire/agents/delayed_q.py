@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, fraction, grown, positive, whole
+from rekwire._core.native import jit
 from rekwire.agents.learner import KNOWN, Budgets, Learner, Ledger
 from rekwire.agents.q_learning import QTable
 from rekwire.agents.table_agent import Start, TableAgent
-from rekwire.basics import Floats, Ints, fraction, grown, positive, whole
 from rekwire.bounds import delayed_q_m
 from rekwire.envs.task import Task
-from rekwire.native import jit
 from rekwire.spaces import State
 
 DEFAULT_M = 5

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.rows import VISITOR
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, grown
-from rekwire.native import Part, jit
 from rekwire.regressors.factor import dot
 from rekwire.spaces import State
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, positive, whole
+from rekwire._core.native import jit
 from rekwire.agents.learner import OPTIMISTIC, Learner, Ledger
 from rekwire.agents.planner import Planner, exploiting
 from rekwire.agents.rmax import DEFAULT_M, CountingModel
 from rekwire.agents.table_agent import Start, TableAgent
-from rekwire.basics import Floats, positive, whole
 from rekwire.envs.task import Task
-from rekwire.native import jit
 from rekwire.spaces import State
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, TooLargeError, finite_number, finite_vector, positive
 from rekwire.agents.learner import Budgets, Learner, Ledger
 from rekwire.agents.rmax import CountingModel
 from rekwire.agents.rows import ENDED, FIRST_ROW
 from rekwire.agents.table_agent import Start, TableAgent
-from rekwire.basics import Floats, TooLargeError, finite_number, finite_vector, positive
 from rekwire.envs.task import Task
 from rekwire.regressors.protocol import require_regressor
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, Saved
-from rekwire.native import Part, jit
+from rekwire._core.basics import Floats, Saved
+from rekwire._core.native import Part, jit
 from rekwire.spaces import State
 
 # The views of a learner's action values.

@@ -11,6 +11,8 @@ import math
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.native import jit
 from rekwire.agents.design import Design
 from rekwire.agents.learner import GREEDY, KNOWN, LOWER, OPTIMISTIC, UPPER, Budgets, stage_budgets
 from rekwire.agents.premises import RANDOM
@@ -18,8 +20,6 @@ from rekwire.agents.regression import Regression
 from rekwire.agents.relabelling import CEILING, MEAN, SCATTER, Plan, Relabelling
 from rekwire.agents.rows import ENDED, FIRST_ROW
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, Ints, grown
-from rekwire.native import jit
 from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius, gaussian_width
 from rekwire.regressors.ellipsoid import ROUNDING
 from rekwire.spaces import State

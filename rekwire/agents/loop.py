@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.learner import Learner, Ledger
-from rekwire.basics import Floats, Ints, grown
 from rekwire.envs.task import Task
 from rekwire.envs.worlds import Random, make_world
-from rekwire.native import Part, jit
 
 DENSE_MARKS = 256  # Each of the first episodes is marked; after that, 32 each time their number doubles.
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.rows import ENDED, FIRST_ROW
 from rekwire.agents.store import Transitions
 from rekwire.agents.table_agent import Start
-from rekwire.basics import Floats, grown
 from rekwire.bounds import value_iteration_sweeps
-from rekwire.native import Part, jit
 
 
 class Planner(Part):

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.store import Transitions
-from rekwire.basics import Floats, grown
 from rekwire.envs.facts import Facts
-from rekwire.native import Part, jit
 from rekwire.regressors.confidence import gaussian_width
 
 FINE, RANDOM, NOISY, CHANGED, STAGED = range(5)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown, positive
+from rekwire._core.native import jit
 from rekwire.agents.learner import GREEDY, KNOWN, Learner, Ledger
 from rekwire.agents.rows import ENDED, FIRST_ROW, Core
 from rekwire.agents.table_agent import Start, TableAgent
-from rekwire.basics import Floats, grown, positive
 from rekwire.envs.task import Task
 from rekwire.envs.worlds import Random
-from rekwire.native import jit
 from rekwire.spaces import State
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from rekwire._core.basics import Ints, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.rows import ENDED, FIRST_ROW
 from rekwire.agents.store import Transitions
-from rekwire.basics import Ints, grown
-from rekwire.native import Part, jit
 
 
 class Reach(Part):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.design import Design
-from rekwire.basics import Floats, Ints, grown
-from rekwire.native import Part, jit
 from rekwire.regressors.factor import Factor
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from rekwire._core.basics import fraction, one_of, positive
 from rekwire.agents.agent import Agent
 from rekwire.agents.balls import sound_count
 from rekwire.agents.kernel import kernel_learner
@@ -11,7 +12,6 @@ from rekwire.agents.plugin import PluginRekwire
 from rekwire.agents.rows import over_rows
 from rekwire.agents.setup import Setup
 from rekwire.agents.tabular import TabularRekwire
-from rekwire.basics import fraction, one_of, positive
 from rekwire.envs.task import Task, as_task
 from rekwire.features import FeatureMap, Observation, OneHot, as_features
 from rekwire.regressors import Kernel, Linear, Tabular

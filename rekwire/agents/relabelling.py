@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown, require_memory
+from rekwire._core.native import Part, jit
 from rekwire.agents.learner import GREEDY, KNOWN, LOWER, OPTIMISTIC, UPPER
 from rekwire.agents.premises import CHANGED, FINDINGS, FINE, NOISY, RANDOM, STAGED, Premises
 from rekwire.agents.rows import ENDED, FIRST_ROW, Core
 from rekwire.agents.setup import Setup
 from rekwire.agents.store import Transitions
-from rekwire.basics import Floats, grown, require_memory
-from rekwire.native import Part, jit
 from rekwire.spaces import State
 
 TOLL = 1e-12  # Each known step costs this share of the values' scale, so ties go to the nearest unknown.

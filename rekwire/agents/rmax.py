@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, fraction, positive, whole
+from rekwire._core.native import jit
 from rekwire.agents.learner import GREEDY, KNOWN, Budgets, Learner, Ledger
 from rekwire.agents.planner import Planner, exploiting, known_pairs
 from rekwire.agents.rekwire import Rekwire
 from rekwire.agents.rows import Core
 from rekwire.agents.store import Transitions
 from rekwire.agents.table_agent import Start, TableAgent
-from rekwire.basics import Floats, fraction, positive, whole
 from rekwire.bounds import backup_samples
 from rekwire.envs.task import Task
-from rekwire.native import jit
 from rekwire.regressors import Tabular
 from rekwire.spaces import State
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats
+from rekwire._core.native import jit
 from rekwire.agents.learner import Budgets, CompiledLearner, Inspectable
-from rekwire.basics import Floats
 from rekwire.features import FeatureMap
-from rekwire.native import jit
 from rekwire.spaces import Space, State
 
 ENDED = 0  # the row that follows termination

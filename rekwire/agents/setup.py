@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved
 from rekwire.agents.learner import Ledger
-from rekwire.basics import Floats, Saved
 from rekwire.envs.facts import Facts
 from rekwire.features import FeatureMap
 from rekwire.regressors.protocol import DEFAULT_DELTA

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.native import Part, jit
 from rekwire.agents.rows import FIRST_ROW
-from rekwire.basics import Floats, Ints, grown
-from rekwire.native import Part, jit
 
 PAIR_COLUMNS = ("row", "action", "next_pair", "first", "count", "reward", "reward_squares")
 OUTCOME_COLUMNS = ("successor", "next_outcome", "weight", "paid")

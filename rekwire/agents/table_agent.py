@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved, TooLargeError, as_array, fraction, require_memory
 from rekwire.agents.agent import Agent
 from rekwire.agents.learner import Learner
 from rekwire.agents.rows import Core, over_rows
-from rekwire.basics import Floats, Saved, TooLargeError, as_array, fraction, require_memory
 from rekwire.bounds import max_value
 from rekwire.envs.task import Task
 from rekwire.features import FeatureMap, as_features

@@ -10,6 +10,8 @@ import math
 
 import numpy as np
 
+from rekwire._core.basics import Floats, grown
+from rekwire._core.native import jit
 from rekwire.agents.balls import Balls, sound_count
 from rekwire.agents.learner import GREEDY, OPTIMISTIC, UPPER, Budgets, stage_budgets
 from rekwire.agents.premises import CHANGED, STAGED
@@ -17,8 +19,6 @@ from rekwire.agents.reach import Reach
 from rekwire.agents.relabelling import Plan, Relabelling
 from rekwire.agents.rows import FIRST_ROW
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, grown
-from rekwire.native import jit
 from rekwire.spaces import State
 
 NEWS = 1.25  # A count is worth replanning for when it has grown by this factor.

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rekwire.basics import Floats, TooLargeError, fraction, require_memory, whole
+from rekwire._core.basics import Floats, TooLargeError, fraction, require_memory, whole
 from rekwire.envs.finite import FiniteMDP
 from rekwire.envs.model import Model
 from rekwire.features import Observation

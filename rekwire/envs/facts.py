@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, Saved, TooLargeError, ordered_pair, positive, whole
+from rekwire._core.basics import Floats, Saved, TooLargeError, ordered_pair, positive, whole
 
 MAX_HORIZON = 100_000
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from rekwire.basics import Floats, whole
+from rekwire._core.basics import Floats, whole
 from rekwire.envs.model import Model
 from rekwire.features import FeatureMap, as_features
 

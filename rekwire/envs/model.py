@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from rekwire.basics import Floats, Ints, as_array, fraction, require_memory, whole
-from rekwire.native import jit
+from rekwire._core.basics import Floats, Ints, as_array, fraction, require_memory, whole
+from rekwire._core.native import jit
 
 
 class Model:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rekwire.basics import Floats, Ints
+from rekwire._core.basics import Floats, Ints
+from rekwire._core.native import Part, jit
 from rekwire.envs.task import Task
-from rekwire.native import Part, jit
 from rekwire.spaces import State
 
 MAX_POINTS = 100_000

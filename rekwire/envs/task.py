@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from rekwire.basics import Floats, whole
+from rekwire._core.basics import Floats, whole
 from rekwire.envs.facts import Facts, gymnasium_facts
 from rekwire.envs.finite import FiniteMDP
 from rekwire.envs.model import Model

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, Ints, finite_number
+from rekwire._core.basics import Floats, Ints, finite_number
+from rekwire._core.native import Part, jit
 from rekwire.envs.model import alias_tables
 from rekwire.envs.places import make_places
 from rekwire.envs.task import Task
-from rekwire.native import Part, jit
 from rekwire.spaces import State
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rekwire.basics import TooLargeError, whole
+from rekwire._core.basics import TooLargeError, whole
 
 MAX_ACTIONS = 10_000
 

@@ -11,7 +11,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rekwire.basics import Ints
+from rekwire._core.basics import Ints
 from rekwire.experiment import pictures
 from rekwire.experiment.result import Result, stage_bands
 

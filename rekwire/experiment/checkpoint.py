@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Saved
 from rekwire.agents import Agent
-from rekwire.basics import Saved
 from rekwire.experiment.archive import CheckpointError, read_archive, write_archive
 from rekwire.experiment.identity import versions
 from rekwire.features import FeatureMap, Function, Network, Transformer

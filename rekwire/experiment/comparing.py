@@ -12,8 +12,8 @@ from typing import Any
 from gymnasium import Env
 from gymnasium.utils import EzPickle
 
+from rekwire._core.basics import whole
 from rekwire.agents import Agent
-from rekwire.basics import whole
 from rekwire.envs.task import Task, as_task
 from rekwire.experiment.checkpoint import load_all, save
 from rekwire.experiment.comparison import Comparison

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import rekwire
-from rekwire.basics import Configured, as_array
+from rekwire._core.basics import Configured, as_array
 from rekwire.experiment.result import plain
 
 LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from rekwire._core.basics import Ints
 from rekwire.agents.learner import Budgets, Learner
 from rekwire.agents.loop import DENSE_MARKS, Episodes
-from rekwire.basics import Ints
 from rekwire.experiment.board import Board
 from rekwire.experiment.result import Result
 

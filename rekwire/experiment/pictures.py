@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from rekwire.basics import Floats
+from rekwire._core.basics import Floats
 from rekwire.experiment.result import Result
 
 WIDTH, HEIGHT = 340, 260

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, as_array
+from rekwire._core.basics import Floats, as_array
 from rekwire.experiment.comparison import Comparison, bootstrap_interval, interquartile_mean
 from rekwire.experiment.result import Result
 

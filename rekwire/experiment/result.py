@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, Saved
 from rekwire.agents.learner import Event
-from rekwire.basics import Floats, Ints, Saved
 
 SUMMARY_BANDS = 10
 

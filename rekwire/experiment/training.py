@@ -4,8 +4,8 @@ import math
 import os
 from typing import Any
 
+from rekwire._core.basics import positive, whole
 from rekwire.agents import Agent
-from rekwire.basics import positive, whole
 from rekwire.envs.task import as_task
 from rekwire.experiment.progress import progress_bar
 from rekwire.experiment.result import Result

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, as_array, finite_vector
+from rekwire._core.basics import Floats, as_array, finite_vector
 from rekwire.features.base import FeatureMap, Sparse, StateFeatures
 from rekwire.spaces import State
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rekwire.basics import Configured, Floats, Ints
+from rekwire._core.basics import Configured, Floats, Ints
 from rekwire.spaces import Space, State
 
 Sparse = tuple[Ints, Floats]  # indices and values, each [action, entry]

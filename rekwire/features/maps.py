@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, Ints, TooLargeError, positive, whole
+from rekwire._core.basics import Floats, Ints, TooLargeError, positive, whole
 from rekwire.features.base import BoxFeatures, StateFeatures
 from rekwire.spaces import State
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, finite_number, finite_vector, positive, whole
+from rekwire._core.basics import Floats, finite_number, finite_vector, positive, whole
 from rekwire.regressors.protocol import IntervalRegressor
 
 

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from rekwire.basics import Floats
-from rekwire.native import Part, jit
+from rekwire._core.basics import Floats
+from rekwire._core.native import Part, jit
 
 SQUARE_STAKES = (0.05, 0.3, 0.9)  # that labels fall further outside than noise explains
 SIGNED_STAKES = (-1.0, -0.25, 0.25, 1.0)  # that they fall outside on one side

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, one_of
+from rekwire._core.basics import Floats, one_of
 from rekwire.regressors.protocol import DEFAULT_DELTA, DEFAULT_EPSILON, ask, require_regressor
 
 LABELS = ("exact", "bernoulli", "additive")

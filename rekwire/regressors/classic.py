@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Configured, Floats, finite_number, fraction, positive, whole
+from rekwire._core.basics import Configured, Floats, finite_number, fraction, positive, whole
 from rekwire.regressors.confidence import hoeffding_samples
 from rekwire.regressors.tabular import cell_key
 

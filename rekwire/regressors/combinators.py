@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Configured, finite_number, fraction, positive, whole
+from rekwire._core.basics import Configured, finite_number, fraction, positive, whole
 from rekwire.regressors.classic import RefutedError, agree
 from rekwire.regressors.protocol import Regressor, require_regressor
 

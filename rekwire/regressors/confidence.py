@@ -5,7 +5,7 @@ Throughout, ``risk`` is ln(1/δ), so that splitting δ over n things adds ln n.
 
 import math
 
-from rekwire.native import jit
+from rekwire._core.native import jit
 
 
 def hoeffding_samples(epsilon: float, delta: float, span: float = 1.0) -> int:

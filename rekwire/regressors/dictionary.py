@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, Saved, grown
-from rekwire.native import Part, jit
+from rekwire._core.basics import Floats, Saved, grown
+from rekwire._core.native import Part, jit
 from rekwire.regressors.factor import dot
 
 NUGGET = 1e-10

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, positive
-from rekwire.native import Part, jit
+from rekwire._core.basics import Floats, positive
+from rekwire._core.native import Part, jit
 from rekwire.regressors.alarm import Alarm
 from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius
 from rekwire.regressors.factor import Factor

@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from rekwire.basics import Floats, Ints, require_memory
-from rekwire.native import Part, jit, vectorized
+from rekwire._core.basics import Floats, Ints, require_memory
+from rekwire._core.native import Part, jit, vectorized
 
 # A row's loop starts at a multiple of this, among the zeros, so that successive rows read and write the same vectors.
 ALIGNMENT = np.uint64(4)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, finite_number, finite_vector, require_memory, whole
+from rekwire._core.basics import Floats, finite_number, finite_vector, require_memory, whole
 from rekwire.regressors.dictionary import NUGGET, Dictionary
 from rekwire.regressors.ellipsoid import ROUNDING, EllipsoidRegressor
 

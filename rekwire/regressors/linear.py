@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rekwire.basics import finite_number, finite_vector, positive
+from rekwire._core.basics import finite_number, finite_vector, positive
 from rekwire.regressors.ellipsoid import LARGEST_INPUT, Ellipsoid, EllipsoidRegressor
 
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from rekwire.basics import Configured, Floats, whole
+from rekwire._core.basics import Configured, Floats, whole
 from rekwire.regressors.classic import Dice
 from rekwire.regressors.combinators import Partition
 

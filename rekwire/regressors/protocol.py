@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from rekwire.basics import Configured, Floats, finite_number, fraction, positive
+from rekwire._core.basics import Configured, Floats, finite_number, fraction, positive
 
 DEFAULT_EPSILON = 0.1
 DEFAULT_DELTA = 0.05

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rekwire.basics import Floats, finite_number, finite_vector, grown, ordered_pair, positive, whole
-from rekwire.native import Part, jit
+from rekwire._core.basics import Floats, finite_number, finite_vector, grown, ordered_pair, positive, whole
+from rekwire._core.native import Part, jit
 from rekwire.regressors.alarm import Alarm
 from rekwire.regressors.confidence import coin_radius, coin_upper, gaussian_width
 from rekwire.regressors.ellipsoid import ROUNDING

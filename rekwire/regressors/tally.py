@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rekwire.basics import Configured
+from rekwire._core.basics import Configured
 from rekwire.regressors.protocol import Regressor, require_regressor
 from rekwire.regressors.tabular import cell_key
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, finite_number, fraction, positive, require_memory, whole
+from rekwire._core.native import Part, jit
 from rekwire.agents.learner import GREEDY, LOWER, UPPER, Ledger
 from rekwire.agents.rows import ENDED, FIRST_ROW
 from rekwire.agents.setup import Setup
 from rekwire.agents.tabular import TabularRekwire
-from rekwire.basics import Floats, Ints, finite_number, fraction, positive, require_memory, whole
 from rekwire.envs.task import Task, as_task
 from rekwire.envs.worlds import Simulator
-from rekwire.native import Part, jit
 from rekwire.regressors import Tabular
 
 Sampler = Callable[[int, int, np.random.Generator], tuple[int, float, bool]]

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import fraction, positive, whole
 from rekwire.agents import Agent
 from rekwire.agents.learner import GREEDY, LOWER, UPPER, Learner
-from rekwire.basics import fraction, positive, whole
 from rekwire.envs.task import Task, as_task
 from rekwire.envs.worlds import make_world
 from rekwire.experiment.progress import progress_bar

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints
 from rekwire.agents import Agent
 from rekwire.agents.learner import GREEDY, KNOWN, OPTIMISTIC
-from rekwire.basics import Floats, Ints
 from rekwire.envs.task import Task, as_task
 
 

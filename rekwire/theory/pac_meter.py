@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, positive, whole
 from rekwire.agents import E3, Agent, DelayedQ, QLearning
 from rekwire.agents.learner import KNOWN, OPTIMISTIC, Learner
 from rekwire.agents.loop import Episodes
-from rekwire.basics import Floats, positive, whole
 from rekwire.envs.task import Task, as_task
 from rekwire.theory.exact_audit import tabulate
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from rekwire._core.basics import Floats, require_memory
 from rekwire.agents.kernel.charts import Chart
 from rekwire.agents.kernel.layer import PLACES, Layer, place_limit
 from rekwire.agents.kernel.plan import Plan
@@ -19,7 +20,6 @@ from rekwire.agents.kernel.regression import Regression
 from rekwire.agents.kernel.samples import encode
 from rekwire.agents.learner import GREEDY, KNOWN, OPTIMISTIC, Learner
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, require_memory
 from rekwire.spaces import State
 
 GREEDY_FITS = 3

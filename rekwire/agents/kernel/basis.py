@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from rekwire.basics import Floats, Ints, Saved
-from rekwire.native import vectorized
+from rekwire._core.basics import Floats, Ints, Saved
+from rekwire._core.native import vectorized
 
 Singles = NDArray[np.float32]
 

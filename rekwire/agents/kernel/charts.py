@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Ints, Saved
 from rekwire.agents.kernel.basis import Basis, Metric, Singles
 from rekwire.agents.kernel.samples import Samples, chosen_features
-from rekwire.basics import Floats, Ints, Saved
 
 # One regression: which samples it takes, their features, and the features of the places' pairs that it serves.
 Design = tuple[Any, Singles, Singles]

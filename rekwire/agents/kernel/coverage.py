@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved, grown
+from rekwire._core.native import vectorized
 from rekwire.agents.kernel.basis import Singles, measure
 from rekwire.agents.kernel.charts import Chart
 from rekwire.agents.kernel.samples import Samples
-from rekwire.basics import Floats, Saved, grown
-from rekwire.native import vectorized
 
 
 class Coverage(Saved):

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rekwire._core.basics import Floats, Ints, Saved
 from rekwire.agents.kernel.posterior import Posterior
 from rekwire.agents.kernel.samples import Samples, chosen_features
 from rekwire.agents.learner import GREEDY, LOWER, UPPER
 from rekwire.agents.relabelling import TOLL
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, Ints, Saved
 from rekwire.regressors.confidence import gaussian_width
 
 LEAST_RIDGE = 1e-10  # as a share of the kernel's variance

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved
 from rekwire.agents.kernel.basis import Basis
 from rekwire.agents.kernel.charts import Chart, FeatureChart
 from rekwire.agents.kernel.coverage import Coverage
 from rekwire.agents.kernel.regression import Regression
 from rekwire.agents.kernel.samples import Samples
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, Saved
 
 PLACES = 300  # until the audit asks for more
 PLACES_PER_ROOT_SAMPLE = 8

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved
+from rekwire._core.native import vectorized
 from rekwire.agents.kernel.basis import Basis, Singles
 from rekwire.agents.kernel.regression import Backup
-from rekwire.basics import Floats, Saved
-from rekwire.native import vectorized
 
 FADING, EPISODE_FADING = 0.01, 4.0  # The most that optimism fades in a step, and summed over an episode.
 CAUTION = 0.03  # The chance, for each prior deviation of doubt, that a cautious plan fears the worst state.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from rekwire.basics import Floats, Saved, grown, require_memory
+from rekwire._core.basics import Floats, Saved, grown, require_memory
 from rekwire.regressors.dictionary import evaluator, forward_solve
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rekwire.basics import Saved
+from rekwire._core.basics import Saved
 
 FIRST_WINDOW = 8
 STANDARD_ERRORS = 3

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rekwire._core.basics import Floats, Saved
 from rekwire.agents.kernel.basis import Basis, Singles, inverse_factor
 from rekwire.agents.kernel.charts import Chart
 from rekwire.agents.kernel.samples import Samples
-from rekwire.basics import Floats, Saved
 
 PERSISTENCE = 0.95  # ρ
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from rekwire._core.basics import Floats, Ints, Saved, grown
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats, Ints, Saved, grown
 from rekwire.spaces import State
 
 

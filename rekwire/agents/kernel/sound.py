@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rekwire._core.basics import Floats
 from rekwire.agents.kernel.intervals import Intervals
 from rekwire.agents.kernel.samples import Samples, encode
 from rekwire.agents.learner import GREEDY, KNOWN, LOWER, OPTIMISTIC, UPPER, Learner
 from rekwire.agents.setup import Setup
-from rekwire.basics import Floats
 from rekwire.spaces import State
 
 SWEEP_GROWTH = 0.1  # Sweep when the new samples are this share of the stored rows.

@@ -38,7 +38,7 @@ from numba.extending import (
     unbox,
 )
 
-from rekwire.basics import Saved
+from rekwire._core.basics import Saved
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,8 +50,8 @@ _SLOT_WORDS = 13  # numba's array record: five words, then the shape and strides
 @cache
 def _cache_folder() -> Path | None:
     """A writable folder named after the compiled source, since numba misses edits to callees in other files."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    compiled = b"".join(source for source in sources if b"rekwire.native" in source or b"import numba" in source)
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    compiled = b"".join(source for source in sources if b"rekwire._core.native" in source or b"import numba" in source)
     key = hashlib.sha256(compiled + f"{numba.__version__}{numba.config.BOUNDSCHECK}".encode()).hexdigest()[:16]
     with suppress(OSError, RuntimeError):
         home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
