@@ -5,7 +5,7 @@ from common import header, options, row
 import numpy as np
 
 import rekwire as rk
-from rekwire.agents.learner import Learner
+from rekwire._core.learner import Learner
 from rekwire.envs import DeepSea, RiverSwim, Rotated
 
 

@@ -12,7 +12,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from rekwire import bounds, envs, features, regressors, theory
-    from rekwire.agents import E3, ClassicRekwire, DelayedQ, KwikRMax, QLearning, Rekwire, RMax
+    from rekwire.agents import Bonus, ClassicRekwire, Rekwire
+    from rekwire.baselines import E3, DelayedQ, KwikRMax, QLearning, RMax
     from rekwire.envs import Task
     from rekwire.experiment import Comparison, Result, compare, load, plots, run
     from rekwire.regressors import check_regressor
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "E3",
+    "Bonus",
     "ClassicRekwire",
     "Comparison",
     "DelayedQ",
@@ -45,7 +47,7 @@ __all__ = [
     "theory",
 ]
 
-_SUBPACKAGES = ("regressors", "features", "envs", "agents", "experiment", "theory")
+_SUBPACKAGES = ("regressors", "features", "envs", "agents", "baselines", "experiment", "theory")
 
 if "gymnasium" in sys.modules:
     import_module("rekwire.registry")

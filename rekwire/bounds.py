@@ -13,8 +13,8 @@ import numpy as np
 from rekwire._core.basics import Floats, fraction, positive, whole
 from rekwire.regressors import confidence
 from rekwire.regressors.classic import dice_samples
-from rekwire.regressors.confidence import hoeffding_samples
-from rekwire.regressors.tabular import sure_count
+from rekwire.regressors.confidence import backup_samples as backup_samples
+from rekwire.regressors.confidence import hoeffding_samples, sure_count
 
 # Budgets of KWIK learners.
 
@@ -90,20 +90,6 @@ def classic_episodes_order(horizon: int, epsilon: float, delta: float, budget: f
     """
     epsilon, delta = _accuracy(epsilon, delta)
     return horizon**3 / epsilon * (budget - math.log(delta))
-
-
-def backup_samples(
-    states: float, pairs: float, epsilon: float, delta: float, reward_noise: float, successor_span: float
-) -> int:
-    """Samples after which the mean of r + V(s′) is within ε, for every pair and every V at once.
-
-    Rewards are ``reward_noise``-sub-Gaussian, and V ranges over ``successor_span``, which is 0 if successors are
-    certain. Half of δ goes to Hoeffding's bound on rewards, and half to the L1 bound on successors.
-    """
-    epsilon, delta = _accuracy(epsilon, delta)
-    reward = reward_noise * math.sqrt(2 * math.log(4 * pairs / delta))
-    onward = successor_span * math.sqrt(((states + 1) * math.log(2) + math.log(2 * pairs / delta)) / 2)
-    return max(math.ceil(((reward + onward) / epsilon) ** 2), 1)
 
 
 def rekwire_episodes(budget: float, value_span: float, epsilon: float, delta: float) -> float:

@@ -5,9 +5,9 @@ import pytest
 
 import rekwire as rk
 from rekwire.agents import balls
-from rekwire.agents.learner import Ledger
+from rekwire._core.learner import Ledger
 from rekwire.agents.setup import Setup
-from rekwire.agents.store import Transitions
+from rekwire._core.store import Transitions
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, Fork, LinearMDP
 from rekwire.regressors import Linear, Tabular
 from support import Mean, random_mdp, scalars

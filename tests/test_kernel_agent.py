@@ -15,7 +15,7 @@ from rekwire.agents.kernel.coverage import Coverage
 from rekwire.agents.kernel.posterior import Posterior
 from rekwire.agents.kernel.regression import PERSISTENCE, Regression
 from rekwire.agents.kernel.samples import Samples
-from rekwire.agents.learner import LOWER, UPPER
+from rekwire._core.learner import LOWER, UPPER
 from rekwire.regressors import Kernel
 
 

@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
 import rekwire as rk
 from rekwire.regressors import Kernel, Linear, Tabular, Tally, confidence
-from rekwire.regressors.dictionary import Stationary, evaluator
+from rekwire.regressors.kernel.dictionary import Stationary, evaluator
 
 SETTINGS = {"epsilon": 0.1, "delta": 0.05, "noise": 0.1, "norm_bound": 1.0}
 MAKERS = {"linear": lambda: Linear(**SETTINGS), "kernel": lambda: Kernel(RBF(0.5), **SETTINGS), "tabular": Tabular}

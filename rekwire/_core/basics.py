@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 
 
 class Saved:
-    """An object that a checkpoint may hold. Its state is its public attributes, which are plain data or ``Saved``."""
+    """An object that is copied and pickled by its public attributes."""
 
     def __getstate__(self) -> dict[str, Any]:
         # Private attributes are caches, whose defaults are on the class.
@@ -28,10 +28,14 @@ class Saved:
 class Configured(Saved):
     """An object whose constructor arguments are attributes of the same names, which ``repr`` shows."""
 
+    @classmethod
+    def parameters(cls) -> list[str]:
+        """The names of the constructor's arguments."""
+        return list(inspect.signature(cls).parameters)
+
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        parameters = inspect.signature(type(self)).parameters
-        return {name: getattr(self, name) for name in parameters if hasattr(self, name)}
+        return {name: getattr(self, name) for name in self.parameters() if hasattr(self, name)}
 
     def __repr__(self) -> str:
         defaults = {name: repr(each.default) for name, each in inspect.signature(type(self)).parameters.items()}

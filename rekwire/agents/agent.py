@@ -2,44 +2,89 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from rekwire._core.basics import Configured, Floats, whole
-from rekwire.agents.learner import GREEDY, KNOWN, OPTIMISTIC, Learner, Ledger
+from rekwire._core.fields import Fields
+from rekwire._core.learner import GREEDY, KNOWN, OPTIMISTIC, Learner
+from rekwire._core.ledger import Ledger
+from rekwire.agents.saving import save
 from rekwire.envs.facts import Facts
 from rekwire.envs.task import Task
+from rekwire.features import FeatureMap
 from rekwire.spaces import Space
+
+UNDECLARED = "it holds if observation and action alone decide what follows, which stationary=True would declare"
+
+
+@dataclass
+class Binding:
+    """All that an agent knows of its task, and keeps."""
+
+    name: str
+    facts: Facts
+    space: Space
+    features: FeatureMap | None
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(task.name, task.facts, task.space, task.features)
 
 
 class Agent(Configured, ABC):
-    """Settings, and once it has met a task, all that it has learned there."""
+    """Settings, and once it has met a task, all that it has learned there.
+
+    Attributes:
+        unknowns: Its lifetime λ at each stage.
+        provenance: What it knows of the task that gave it its data, to tell that from another.
+    """
 
     learner: Learner | None = None
     ledger: Ledger
-    facts: Facts
-    space: Space
-    unknowns: Any  # lifetime λ for each stage
+    task: Binding
+    unknowns: Any
+    provenance: dict[str, Any]
 
     @abstractmethod
-    def build(self, task: Task, ledger: Ledger) -> Learner:
+    def build(self, task: Binding, ledger: Ledger) -> Learner:
         """An untrained learner for ``task``, which states its guarantee in ``ledger``."""
 
     def bind(self, task: Task) -> Learner:
         """The learner for ``task``: a new one at first, and after that the same one, if the task still fits."""
         if self.learner is None:
-            ledger = Ledger()
-            self.learner = self.build(task, ledger)
-            self.ledger, self.facts, self.space = ledger, task.facts, task.space
-            self.unknowns = np.zeros(task.horizon, np.int64)
+            self._start(Binding.of(task))
         elif not self.space.matches(task.space):
             raise ValueError(f"this agent learned on other observations or actions than {task.name}'s; use a new agent")
         elif not self.facts.matches(task.facts):
             raise ValueError(
                 f"this agent learned under {self.facts}, not {task.facts}; declare the same, or use a new agent"
             )
-        return self.learner
+        self._declare(task.facts.stationary)
+        if task.cut_at:
+            self.ledger.qualify("cut", "none", f"the env cuts episodes at step {task.cut_at}, before the horizon")
+        return self.trained()
+
+    def _start(self, task: Binding) -> None:
+        ledger = Ledger()
+        self.learner, self.ledger, self.task = self.build(task, ledger), ledger, task
+        self.unknowns, self.provenance = np.zeros(task.facts.horizon, np.int64), {}
+
+    def _declare(self, stationary: bool | None) -> None:
+        self.ledger.caveats.pop("undeclared", None)
+        if stationary is None:
+            self.ledger.qualify("undeclared", "assumed", UNDECLARED)
+        self.trained().declare(stationary)
+
+    @property
+    def facts(self) -> Facts:
+        return self.task.facts
+
+    @property
+    def space(self) -> Space:
+        return self.task.space
 
     @property
     def episodes(self) -> int:
@@ -60,8 +105,6 @@ class Agent(Configured, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that ``rekwire.load`` opens."""
-        from rekwire.experiment.checkpoint import save
-
         save(self, path)
 
     def trained(self) -> Learner:
@@ -74,4 +117,28 @@ class Agent(Configured, ABC):
         learner, stage = self.trained(), whole("stage", stage, 0)
         if stage >= self.facts.horizon:
             raise ValueError(f"stage={stage} is past the horizon; stages count from 0 to {self.facts.horizon - 1}")
-        return learner.values(view, self.space.state(observation), range(stage, stage + 1))[0]
+        with self.ledger.lock:
+            return learner.values(view, self.space.state(observation), range(stage, stage + 1))[0]
+
+    def learned(self) -> dict[str, Any]:
+        """All that it has learned, as the named fields of a checkpoint."""
+        state = {"ledger": self.ledger.state(), "learner": self.trained().state()}
+        return state | {"unknowns": self.unknowns, "provenance": self.provenance}
+
+    def restore(self, task: Binding, fields: Fields) -> None:
+        """Take up what ``learned`` gave."""
+        self._start(task)
+        self.ledger.restore(fields.group("ledger"))
+        self.trained().restore(fields.group("learner"))
+        self._declare(task.facts.stationary)
+        self.unknowns = fields.array("unknowns", self.unknowns.shape, np.int64)
+        self.provenance = fields.get("provenance", dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name not in ("learner", "ledger")}
+        return own | {"learned": self.learner and self.learned()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name != "learned"})
+        if state["learned"]:
+            self.restore(self.task, Fields(state["learned"], ""))

@@ -6,50 +6,39 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.fields import Fields, Views, named, views
+from rekwire._core.learner import GREEDY, KNOWN, Budgets
 from rekwire._core.native import jit
-from rekwire.agents.banks import make_bank
-from rekwire.agents.learner import GREEDY, KNOWN, Budgets, Learner, Ledger
-from rekwire.agents.premises import FINDINGS, RANDOM, Premises
-from rekwire.agents.rekwire import RegressorAgent
-from rekwire.agents.rows import ENDED, FIRST_ROW, Core, over_rows
-from rekwire.agents.setup import Setup
-from rekwire.agents.store import Transitions
+from rekwire._core.rows import ENDED, FIRST_ROW, Core
+from rekwire._core.store import Transitions
+from rekwire.agents.audit import FINDINGS, RANDOM, Premises
+from rekwire.agents.guarantee import guarantee
 from rekwire.bounds import classic_unknowns
-from rekwire.envs.task import Task
-from rekwire.regressors import Tabular
-from rekwire.regressors.alarm import Alarm
-from rekwire.regressors.ellipsoid import ROUNDING
+from rekwire.regressors.alarm import ROUNDING, Alarm
+from rekwire.regressors.attach import attach
+from rekwire.regressors.problem import Problem
 from rekwire.spaces import State
 
-
-class ClassicRekwire(RegressorAgent):
-    """Train a stage on r + q only where its action was λ and the next stage's action is known. Drop the rest.
-
-    The λ taken at a stage are at most the budgets of that stage and all later ones (Theorem 1). The rule is right
-    for deterministic transitions. On random ones it is biased, since likely successors become known first, and
-    more data do not help: ``Rekwire`` has no such bias. The arguments are as for ``Rekwire``.
-    """
-
-    def __init__(self, regressor: Any = None, features: Any = None, *, audit: bool = True) -> None:
-        super().__init__(regressor, features, audit)
-
-    def build(self, task: Task, ledger: Ledger) -> Learner:
-        setup = self.setup(task, ledger, shared=False, graded=False)
-        return over_rows(
-            KnownOnly(setup), task.space, merge=setup.features if type(setup.regressor) is Tabular else None
-        )
+MAX_CACHED = 4_000_000  # answers, before states that no label refers to are dropped
 
 
 class KnownOnly(Core):
-    """A regressor for each stage. A state's choice changes only with its stage's regressor, so it is cached."""
+    """The algorithm. A label never changes, so it is stored as the reward of a transition that ends.
 
-    bank: Any
+    A known answer is kept as it was first given. A width may grow again, but the answer was right and stays so, and
+    earlier stages have been trained on it.
+    """
+
+    store: Transitions
+    fit: Any
+    values_of_ending: Floats
+    answers: Floats  # [row, stage, action], with NaN until known
     choices: Ints  # [row, stage]
-    answers: Floats  # for those choices, with NaN for λ
     stamps: Ints  # the version of the stage's regressor that gave them
     versions: Ints
     caps: Floats
     floors: Floats
+    epsilons: Floats
     horizon: int
     actions: int
     audited: bool
@@ -59,68 +48,40 @@ class KnownOnly(Core):
     tolerances: Floats
     noise: float
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup, facts = setup, setup.facts
-        self.horizon = facts.horizon
-        self.actions = setup.space.actions
-        self.caps = facts.caps()
-        self.floors = facts.floors()
-        self.bank, self.versions = make_bank(setup), np.ones(facts.horizon, np.int64)
-        self.choices, self.stamps = (np.zeros((FIRST_ROW, facts.horizon), np.int64) for _ in range(2))
-        self.answers = np.zeros((FIRST_ROW, facts.horizon))
-        epsilons = setup.ledger.epsilons = setup.epsilons()
-        if facts.deterministic:
-            setup.ledger.claim(*self.bank.guarantee)
-        else:
-            setup.ledger.claim("none", "known-only backups are biased on random transitions")
-        self.audited = setup.audit and setup.ledger.guarantee != "none"
-        self.tabulated = self.audited and setup.space.size is not None
-        self.premises = Premises(Transitions(facts.horizon if self.tabulated else 1, self.actions), facts, setup.delta)
-        # A label is itself a prediction, of a regressor that has since moved within its own ε.
-        self.alarm, self.tolerances = Alarm(setup.delta), epsilons + 2 * np.append(epsilons[1:], 0.0)
-        self.noise = max(facts.reward_noise, ROUNDING * epsilons.max(), 1e-9 * setup.sizes().max())
-
-    def admit(self, row: int, state: State) -> None:
-        self.bank.admit(row, state)
-        if self.tabulated:
-            self.premises.store.admit(row)
-        if row >= len(self.stamps):
-            self.choices, self.answers = grown(self.choices, row + 1), grown(self.answers, row + 1)
-            self.stamps = grown(self.stamps, row + 1)
-        self.stamps[row] = 0
-
-    def holds(self, row: int) -> bool:
-        return self.bank.keeps_rows
-
     @jit
     def choose(self, stage: int, row: int) -> int:
         """Act greedily, with λ worth the cap and preferred in a tie."""
         if self.stamps[row, stage] != self.versions[stage]:
-            self.choices[row, stage], self.answers[row, stage] = self.decide(stage, row)
-            self.stamps[row, stage] = self.versions[stage]
+            self.choices[row, stage], self.stamps[row, stage] = self.decide(stage, row), self.versions[stage]
         return self.choices[row, stage]
 
     @jit
-    def decide(self, stage: int, row: int) -> tuple[int, float]:
+    def decide(self, stage: int, row: int) -> int:
+        answers, choice = self.answers[row, stage], 0
         for action in range(self.actions):
-            if not self.bank.known(stage, row, action):
-                return action, math.nan
-        choice, most = 0, -math.inf
-        for action in range(self.actions):
-            answer = self.bank.centre(stage, row, action)
-            if answer > most:
-                choice, most = action, answer
-        return choice, min(max(most, self.floors[stage]), self.caps[stage])
+            if answers[action] != answers[action]:
+                answers[action] = self.predict(stage, row, action)
+                if answers[action] != answers[action]:
+                    return action
+            if answers[action] > answers[choice]:
+                choice = action
+        return choice
+
+    @jit
+    def predict(self, stage: int, row: int, action: int) -> float:
+        """The regressor's answer, with NaN for λ."""
+        centre, width, _, _, _ = self.fit.answer(stage, row, action, self.values_of_ending)
+        return min(max(centre, self.floors[stage]), self.caps[stage]) if width <= self.epsilons[stage] else math.nan
 
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
-        answer, label = self.answers[row, stage], reward
+        answer, label = self.answers[row, stage, action], reward
         unknown = answer != answer
         if (unknown or self.audited) and successor != ENDED and stage + 1 < self.horizon:
-            self.choose(stage + 1, successor)
-            label += self.answers[successor, stage + 1]
+            label += self.answers[successor, stage + 1, self.choose(stage + 1, successor)]
         if unknown and label == label:
-            self.bank.update(stage, row, action, label)
+            self.store.record(stage, row, action, label, ENDED, 1.0)
+            self.fit.add(stage, row, action, label, ENDED, self.values_of_ending)
             self.versions[stage] += 1
         if self.audited:
             self.audit(stage, row, action, reward, successor, label - answer)
@@ -139,26 +100,107 @@ class KnownOnly(Core):
             self.recover(False)
         return None
 
+    def __init__(self, regressor: Any, problem: Problem, audit: bool) -> None:
+        self.regressor, self.problem, facts = regressor, problem, problem.facts
+        self.horizon, self.actions = facts.horizon, problem.space.actions
+        self.caps, self.floors, self.values_of_ending = (
+            facts.caps(),
+            facts.action_floors(),
+            np.zeros((facts.horizon + 1, 1)),
+        )
+        self.epsilons = problem.ledger.epsilons = problem.epsilons()
+        problem.clear(FIRST_ROW)
+        self.start()
+        self.audited = audit and problem.ledger.guarantee != "none"
+        self.tabulated = self.audited and problem.space.size is not None
+        self.premises = Premises(Transitions(self.horizon if self.tabulated else 1, self.actions), facts, problem.delta)
+        # A label is itself a prediction, which is within its own ε.
+        self.alarm, self.tolerances = Alarm(problem.delta), self.epsilons + 2 * np.append(self.epsilons[1:], 0.0)
+        self.noise = max(facts.reward_noise, ROUNDING * self.epsilons.max(), 1e-9 * problem.sizes().max())
+
+    def start(self) -> None:
+        problem, rows = self.problem, self.problem.store.rows
+        self.store, self.fit = problem.store, attach(self.regressor, problem)
+        if problem.calibrated:
+            raise ValueError("Calibrated needs a label after every answer, which known-only backups drop; use Rekwire")
+        self.store.keeps_log |= problem.design is not None and not problem.space.size
+        self.answers, self.versions = np.full((rows, self.horizon, self.actions), np.nan), np.ones(self.horizon, int)
+        self.choices, self.stamps = np.zeros((2, rows, self.horizon), np.int64)
+        problem.ledger.settings |= {"epsilon": float(self.epsilons[0]), "delta": problem.delta}
+        problem.ledger.claim(*guarantee(problem, self.fit))
+
+    def admit(self, row: int, state: State) -> None:
+        if self.problem.design:
+            self.problem.design.write(row, state)
+        self.reserve(row + 1)
+        self.fit.admit(row)
+        self.answers[row], self.stamps[row] = np.nan, 0
+        self.untidy = bool(self.problem.design and not self.problem.space.size) and row > self.crowded_at
+
+    @property
+    def crowded_at(self) -> int:
+        return 2 * self.store.pairs + MAX_CACHED // self.answers[0].size
+
+    def reserve(self, rows: int) -> None:
+        self.store.admit(rows - 1)
+        if self.tabulated:
+            self.premises.store.admit(rows - 1)
+        if rows > len(self.stamps):
+            self.choices, self.stamps = grown(self.choices, rows), grown(self.stamps, rows)
+            self.answers = grown(self.answers, rows, np.nan)
+
+    def tidy(self) -> Ints:
+        assert self.problem.design is not None
+        self.problem.store, rows = self.store.thinned(self.store.pairs, True)
+        self.problem.design.keep(rows)
+        self.start()
+        self.refit()
+        self.untidy = False
+        return rows
+
+    def refit(self) -> None:
+        self.fit.rebuild()
+        self.fit.prepare()
+        for stage in range(self.horizon):
+            self.fit.relabel(stage, self.values_of_ending)
+
     def recover(self, random: bool) -> None:
         finding = FINDINGS[RANDOM] if random else "known answers were off by more than ε"
-        self.setup.ledger.refute(finding, "forgot all, and now allows for noise in every label")
-        self.setup.weaken(deterministic=False)
-        self.bank.restart(self.setup)
+        self.problem.ledger.refute(finding, "forgot all, and now allows for noise in every label")
+        self.problem.weaken(deterministic=False)
+        self.problem.clear(self.store.rows)
         self.audited = False
-        self.versions += 1
+        self.start()
 
     def values(self, view: int, row: int, stages: range) -> Floats:
-        answers = np.full((len(stages), self.actions), np.nan)
-        for index, action in np.ndindex(answers.shape):
-            if self.bank.known(stages[index], row, action):
-                answers[index, action] = self.bank.centre(stages[index], row, action)
-        answers = answers.clip(self.floors[stages, None], self.caps[stages, None])
+        answers = self.answers[row, stages]
+        for index, action in np.argwhere(np.isnan(answers)).tolist():
+            answers[index, action] = self.predict(stages[index], row, action)
         unknown = math.nan if view == KNOWN else -math.inf if view == GREEDY else self.caps[stages, None]
         return np.where(np.isnan(answers), unknown, answers)
 
     def budgets(self) -> Budgets:
-        budgets = self.bank.budgets()
-        if self.setup.ledger.refutations or any(budget is None or budget == math.inf for budget in budgets):
+        budgets = self.fit.budgets()
+        if self.problem.ledger.refutations or budgets is None or any(each in (None, math.inf) for each in budgets):
             return None
         each = classic_unknowns(budgets)
         return each, float(each.sum())
+
+    def learned(self) -> Views:
+        return views(self, "audited", "untidy") | named("alarm", views(self.alarm, "wealth", "labels"))
+
+    def state(self) -> dict[str, Any]:
+        progress = views(self, "answers", first=self.store.rows) | self.fit.progress()
+        return self.problem.state() | self.learned() | {"outcomes": self.premises.store.state(), "progress": progress}
+
+    def restore(self, fields: Fields) -> None:
+        self.problem.restore(fields, self.store.rows)
+        self.start()
+        fields.fill(self.learned())
+        if self.tabulated:
+            self.premises.store.restore(fields.group("outcomes"))
+        if fields.get("progress") is None:
+            self.refit()
+        else:
+            fields.group("progress").fill(views(self, "answers"))
+            self.fit.resume(fields.group("progress"), self.values_of_ending)

@@ -1,11 +1,12 @@
-"""Which states a plan has to cover."""
+"""Which states a backward pass has to cover, where each answer comes from the pair's own transitions."""
 
 import numpy as np
 
 from rekwire._core.basics import Ints, grown
 from rekwire._core.native import Part, jit
-from rekwire.agents.rows import ENDED, FIRST_ROW
-from rekwire.agents.store import Transitions
+from rekwire._core.rows import ENDED
+from rekwire._core.store import Transitions
+from rekwire.regressors.fit import Answers
 
 
 class Reach(Part):
@@ -15,6 +16,8 @@ class Reach(Part):
     versions: Ints  # for each row, the version of the plan that last covered it
     firsts: Ints  # and the first and last stages at which it did
     lasts: Ints
+    found: int
+    layered: bool
 
     def __init__(self, rows: int) -> None:
         self.rows, self.versions, self.firsts, self.lasts = (np.zeros(rows, np.int64) for _ in range(4))
@@ -29,15 +32,9 @@ class Reach(Part):
         return self.versions[row] == version and self.firsts[row] <= stage <= self.lasts[row]
 
     @jit
-    def search(self, store: Transitions, version: int, stage: int, root: int, horizon: int) -> int:
-        """Find the rows that ``root`` leads to from ``stage`` on, mark them as covered, and return their number."""
+    def search(self, store: Transitions, version: int, stage: int, root: int, horizon: int) -> None:
+        """Find the rows that ``root`` leads to from ``stage`` on, and mark them as covered."""
         rows, versions, firsts = self.rows, self.versions, self.firsts
-        if store.layers > 1:
-            # Each stage has transitions of its own, so a search would cost as much as the plan.
-            for row in range(FIRST_ROW, store.rows):
-                rows[row - FIRST_ROW], versions[row], firsts[row] = row, version, stage
-                self.lasts[row] = horizon
-            return store.rows - FIRST_ROW
         rows[0], versions[root], firsts[root] = root, -1, stage
         found, index, layered = 1, 0, True
         while index < found and firsts[rows[index]] < horizon - 1:
@@ -54,4 +51,22 @@ class Reach(Part):
         for index in range(found):
             # If every transition leads one step further from the root, a row can be met at one stage only.
             versions[rows[index]], self.lasts[rows[index]] = version, firsts[rows[index]] if layered else horizon
-        return found
+        self.found, self.layered = found, layered
+
+    @jit
+    def forget(self, choices: Ints) -> None:
+        """Clear the choices at the rows found, which are about to be valued again."""
+        for row in self.rows[: self.found]:
+            for stage in range(self.firsts[row], min(self.lasts[row] + 1, len(choices))):
+                choices[stage, row] = 0
+
+    @jit
+    def select(self, stage: int, answers: Answers) -> None:
+        """List those that can be met at ``stage``. Stages must come last first."""
+        while self.firsts[self.rows[self.found - 1]] > stage:
+            self.found -= 1
+        size = 0
+        while size < self.found and self.lasts[self.rows[self.found - 1 - size]] >= stage:
+            answers.rows[size] = self.rows[self.found - 1 - size]
+            size += 1
+        answers.size = size

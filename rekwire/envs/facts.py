@@ -1,18 +1,18 @@
 """What is declared about a task, and the bounds on values that follow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Saved, TooLargeError, ordered_pair, positive, whole
+from rekwire._core.basics import Floats, TooLargeError, ordered_pair, positive, whole
 
 MAX_HORIZON = 100_000
 
 
 @dataclass
-class Facts(Saved):
+class Facts:
     """A task's facts; ``Task`` explains each."""
 
     horizon: int
@@ -20,7 +20,7 @@ class Facts(Saved):
     value_range: tuple[float, float] = (-math.inf, math.inf)
     reward_noise: float = 0.0
     deterministic: bool = False
-    stationary: bool = True
+    stationary: bool | None = None
 
     def __post_init__(self) -> None:
         self.horizon = whole("horizon", self.horizon)
@@ -29,7 +29,7 @@ class Facts(Saved):
         self.reward_range = ordered_pair("reward_range", self.reward_range)
         self.value_range = ordered_pair("value_range", self.value_range, finite=False)
         self.reward_noise = positive("reward_noise", self.reward_noise, zero=True)
-        for name in ("deterministic", "stationary"):
+        for name in ("deterministic", "stationary")[: 1 + (self.stationary is not None)]:
             if getattr(self, name) not in (True, False):
                 raise ValueError(f"{name}={getattr(self, name)!r} is not valid; pass True or False")
             setattr(self, name, bool(getattr(self, name)))
@@ -37,17 +37,27 @@ class Facts(Saved):
             raise ValueError(f"no return fits both reward_range={self.reward_range} and value_range={self.value_range}")
 
     def matches(self, other: "Facts") -> bool:
-        """Whether the two say the same. A ``value_range`` counts only by what it tightens."""
+        """Whether the two say the same. A ``value_range`` counts by what it tightens, and ``stationary`` not at all."""
         same_values = np.array_equal([self.caps(), self.floors()], [other.caps(), other.floors()])
-        return same_values and vars(self) | {"value_range": None} == vars(other) | {"value_range": None}
+        aside = {"value_range": None, "stationary": None}
+        return same_values and vars(self) | aside == vars(other) | aside
 
     def caps(self) -> Floats:
         """The most that can be earned from each stage on. Stage H, after the last, earns 0."""
         return self._extreme(self.reward_range[1], self.value_range[1])
 
     def floors(self) -> Floats:
-        """The least that can be earned from each stage on."""
+        """The least that V* can be at each stage. Other policies may earn less: see ``for_any_policy``."""
         return 0.0 - self._extreme(-self.reward_range[0], -self.value_range[0])
+
+    def for_any_policy(self) -> "Facts":
+        """These facts without the low end of ``value_range``, which need hold only for optimal play."""
+        return replace(self, value_range=(-math.inf, self.value_range[1]))
+
+    def action_floors(self) -> Floats:
+        """The least that any action can be worth at each stage, if optimal play follows it."""
+        onward = self.reward_range[0] + np.append(self.successor_ranges()[0], -self.reward_range[0])
+        return np.minimum(np.maximum(onward, self.for_any_policy().floors()), self.floors())
 
     def spans(self) -> Floats:
         """For each stage, the length of the range of its values."""
@@ -74,12 +84,6 @@ class Facts(Saved):
             (self.reward_range[1] - self.reward_range[0]) / 2 * (not self.deterministic), self.reward_noise
         )
 
-    def label_noise(self) -> Floats:
-        """For each stage, how sub-Gaussian r + V(s′) is, for any V within the range of values."""
-        low, high = self.successor_ranges()
-        spread = (self.reward_range[1] - self.reward_range[0] + high - low) / 2
-        return np.hypot(spread * (not self.deterministic), self.reward_noise)
-
     def _extreme(self, reward: float, value: float) -> Floats:
         steps = np.arange(self.horizon, 0, -1)
         # Episodes can end early, so with negative rewards one step is the best case.
@@ -89,19 +93,22 @@ class Facts(Saved):
 def gymnasium_facts(env: Any) -> dict[str, Any]:
     """The facts of those of Gymnasium's own envs that publish no transition table."""
     module = type(env).__module__.removeprefix("gymnasium.envs.")
+    control = {"deterministic": True, "stationary": True}
     if module == "classic_control.mountain_car":
-        return {"reward_range": (-1, -1), "deterministic": True}
+        return control | {"reward_range": (-1, -1)}
     if module == "classic_control.cartpole":
-        return {"reward_range": (-1, 0) if env._sutton_barto_reward else (1, 1), "deterministic": True}
+        return control | {"reward_range": (-1, 0) if env._sutton_barto_reward else (1, 1)}
     if module == "classic_control.acrobot":
-        return {"reward_range": (-1, 0), "deterministic": env.torque_noise_max == 0}
+        return control | {"reward_range": (-1, 0), "deterministic": env.torque_noise_max == 0}
     if module == "classic_control.pendulum":
         worst = math.pi**2 + 0.1 * env.max_speed**2 + 0.001 * env.max_torque**2
-        return {"reward_range": (-worst, 0), "deterministic": True}
+        return control | {"reward_range": (-worst, 0)}
     if module == "classic_control.continuous_mountain_car":
-        return {"reward_range": (-0.1, 100), "value_range": (-math.inf, 100), "deterministic": True}
+        return control | {"reward_range": (-0.1, 100), "value_range": (-math.inf, 100)}
     if module == "toy_text.blackjack":
-        return dict.fromkeys(("reward_range", "value_range"), (-1, 1.5 if env.natural and not env.sab else 1))
+        pays = (-1, 1.5 if env.natural and not env.sab else 1)
+        # A natural looks like any soft 21. Where it pays more, only the stage tells them apart.
+        return {"reward_range": pays, "value_range": pays, "stationary": not (env.natural or env.sab)}
     if module == "toy_text.taxi":
         return {"reward_range": (-10, 20), "value_range": (-math.inf, 20)}
     return {}

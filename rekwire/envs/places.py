@@ -1,11 +1,15 @@
 """Where λ fell, for a task with two dimensions."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.native import Part, jit
-from rekwire.envs.task import Task
 from rekwire.spaces import State
+
+if TYPE_CHECKING:
+    from rekwire.envs.task import Task
 
 MAX_POINTS = 100_000
 
@@ -53,7 +57,7 @@ class Points:
         self.points = [] if table is None else list(table[:, :2])
 
 
-def make_places(task: Task) -> Cells | Points:
+def make_places(task: "Task") -> Cells | Points:
     """Grids are two discrete coordinates, or one index with the env's ``nrow`` and ``ncol`` or ``shape``."""
     space, env = task.space, task.env.unwrapped
     if space.size is None:

@@ -11,6 +11,7 @@ from rekwire._core.basics import Floats, whole
 from rekwire.envs.facts import Facts, gymnasium_facts
 from rekwire.envs.finite import FiniteMDP
 from rekwire.envs.model import Model
+from rekwire.envs.worlds import Simulator, Stepped
 from rekwire.envs.wrappers import DiscreteActions
 from rekwire.features import FeatureMap, as_features
 from rekwire.spaces import Space
@@ -37,12 +38,13 @@ class Task:
 
     Args:
         env: A Gymnasium env or id, or the name of a built-in task.
-        horizon: The steps in an episode; by default the env's time limit.
+        horizon: The steps in an episode; by default the smallest of the env's time limits.
         reward_range: Bounds on rewards, or on their means where ``reward_noise`` is given.
-        value_range: Bounds on the expected return from any state and stage on. A tight one speeds learning.
+        value_range: Bounds on V*, the optimal value of any state at any stage. A tight one speeds learning.
         reward_noise: How sub-Gaussian the noise on rewards is, such as its standard deviation. By default 0.
         deterministic: Whether transitions and mean rewards are; starts may still be random. By default not.
-        stationary: Whether the dynamics are the same at every stage. By default they are.
+        stationary: ``True`` declares that observation and action alone decide what follows; ``False``, that they and
+            the stage do. Undeclared, nothing is ``proved``.
         features: φ(s, a) to go with the task; by default the env's attribute ``features``.
         env_kwargs: With an id, the env's own settings, such as ``{"is_slippery": False}``.
 
@@ -50,7 +52,10 @@ class Task:
         model: The exact dynamics where they are known, and otherwise ``None``.
         simulated: Whether runs sample the model in compiled code. An env object that you pass is always stepped
             itself, unless it is a bare ``FiniteMDP``.
+        cut_at: A time limit of the env that is below the horizon, if there is one.
     """
+
+    cut_at: int | None = None
 
     def __init__(
         self,
@@ -70,10 +75,7 @@ class Task:
         if env_kwargs and not isinstance(env, str):
             raise ValueError("env_kwargs goes with an id; this env is already made")
         if not isinstance(self.env, gym.Env):
-            raise TypeError(
-                f"{env!r} is not one Gymnasium env; pass an instance of gymnasium.Env, "
-                "and wrap an old Gym env in shimmy.GymV21CompatibilityV0"
-            )
+            raise TypeError(f"{env!r} is not one Gymnasium env; {_advice(env)}")
         self.space = Space(self.env.observation_space, self.env.action_space)
         core: Any = self.env.unwrapped
         layers = _layers(self.env)
@@ -83,8 +85,10 @@ class Task:
         limits = _time_limits(layers, core)
         declared = {"horizon": horizon, "reward_range": reward_range, "value_range": value_range}
         declared |= {"reward_noise": reward_noise, "deterministic": deterministic, "stationary": stationary}
-        facts: dict[str, Any] = {"horizon": limits[0]} if limits else {}
-        facts |= _surviving(self.model.facts() if self.model else _own_facts(core), changes, horizon)
+        own = _own_facts(core, self.model or _model(core))
+        if shortest := min([*limits, *filter(None, [own.get("horizon")])], default=None):
+            declared["horizon"] = horizon or shortest
+        facts = _surviving(own, changes, declared["horizon"])
         facts |= {name: value for name, value in declared.items() if value is not None}
         for name, example in (("horizon", "100"), ("reward_range", "(0, 1)")):
             if name not in facts:
@@ -94,6 +98,7 @@ class Task:
         self.simulated = self.model is not None and (isinstance(env, str) or bare)
         if not self.simulated and min(limits, default=self.horizon) < self.horizon:
             self.model = None  # The env cuts episodes short, so the model's values are not the task's.
+            self.cut_at = min(limits)
         if features is None and not changes and isinstance(getattr(core, "features", None), FeatureMap):
             features = core.features
         self.features: FeatureMap | None = None if features is None else as_features(features)
@@ -102,6 +107,10 @@ class Task:
     def horizon(self) -> int:
         """The steps in an episode."""
         return self.facts.horizon
+
+    def world(self) -> Simulator | Stepped:
+        """Where its episodes happen."""
+        return Simulator(self) if self.simulated else Stepped(self)
 
     def require_model(self, user: str) -> Model:
         """The model, or an error that names its ``user``."""
@@ -150,8 +159,22 @@ def _make(name: str, horizon: int | None, kwargs: dict[str, Any]) -> gym.Env:
     name = ids.get(name.lower()) or ids.get(f"rekwire/{name.lower()}") or ids.get(f"rekwire/{name.lower()}-v0") or name
     try:
         return gym.make(name, max_episode_steps=horizon, **kwargs)
-    except gym.error.Error as error:
-        raise ValueError(f"cannot make the task {name!r}: {error}") from error
+    except Exception as error:  # An env's constructor may raise anything for a setting that it does not take.
+        settings = f" with {kwargs}" if kwargs else ""
+        cause = " ".join(str(error).split())
+        raise ValueError(f"cannot make the task {name!r}{settings}: {type(error).__name__}: {cause}") from error
+
+
+def _advice(env: Any) -> str:
+    if isinstance(env, type):
+        return f"pass an instance, {env.__name__}(), not the class"
+    if hasattr(env, "num_envs"):
+        return "it is a vector of envs, so pass a single one, as gymnasium.make gives"
+    if hasattr(env, "observation_spec"):
+        return "it is a dm_env, so write a gymnasium.Env whose reset and step call it"
+    if hasattr(env, "observation_space"):
+        return "wrap an old Gym env in shimmy.GymV21CompatibilityV0(env=env)"
+    return "pass an instance of gymnasium.Env, or its id"
 
 
 def _layers(env: gym.Env) -> list[Any]:
@@ -159,7 +182,7 @@ def _layers(env: gym.Env) -> list[Any]:
 
 
 def _time_limits(layers: list[Any], core: Any) -> list[int]:
-    """Outermost first. MiniGrid keeps its own in ``max_steps``."""
+    """MiniGrid keeps its own in ``max_steps``."""
     limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
     if isinstance(core, FiniteMDP):
         limits.append(core.horizon)
@@ -178,9 +201,9 @@ def _model(core: Any) -> Model | None:
     return None
 
 
-def _own_facts(core: Any) -> dict[str, Any]:
-    if model := _model(core):
-        return model.facts()
+def _own_facts(core: Any, model: Model | None) -> dict[str, Any]:
+    if model:
+        return model.facts() | {"stationary": True}
     return dict(getattr(core, "facts", None) or gymnasium_facts(core))
 
 
@@ -189,9 +212,9 @@ def _surviving(facts: dict[str, Any], changes: list[Any], horizon: int | None) -
     if all(type(layer) is DiscreteActions for layer in changes):
         kept = set(facts)
     elif all(type(layer).step in (gym.ObservationWrapper.step, gym.ActionWrapper.step) for layer in changes):
-        kept = set(facts) - {"deterministic"}
+        kept = set(facts) - {"deterministic", "stationary"}  # It may hide the state, or keep one of its own.
     else:
-        kept = {"horizon"} | ({"stationary"} if facts.get("stationary") is False else set())
+        kept = {"horizon"}
     if horizon and horizon != facts.get("horizon", horizon):
         kept.discard("value_range")
     return {name: value for name, value in facts.items() if name in kept}

@@ -4,56 +4,19 @@ A world has ``reset(seed)``, which gives a state, and ``step(state, action)``, w
 reward, and whether the episode terminated or was truncated.
 """
 
-import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, finite_number
 from rekwire._core.native import Part, jit
+from rekwire._core.random import Random
 from rekwire.envs.model import alias_tables
 from rekwire.envs.places import make_places
-from rekwire.envs.task import Task
 from rekwire.spaces import State
 
-
-class Random(Part):
-    """The SplitMix64 generator (Steele, Lea and Flood, 2014), which costs nothing to seed afresh."""
-
-    counter: Any
-
-    def __init__(self) -> None:
-        self.counter = np.zeros(1, np.uint64)
-
-    @jit
-    def seed(self, seed: int) -> None:
-        self.counter[0] = np.uint64(seed)
-
-    @jit
-    def bits(self) -> int:
-        """63 random bits."""
-        self.counter[0] += np.uint64(0x9E3779B97F4A7C15)
-        z = self.counter[0]
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
-
-    @jit
-    def uniform(self) -> float:
-        return (self.bits() >> 10) * 2.0**-53
-
-    @jit
-    def normal(self) -> float:
-        return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(2 * math.pi * self.uniform())
-
-    @jit
-    def pick(self, keep: Floats, alias: Ints, first: int, count: int) -> int:
-        """One of ``count`` indices from ``first`` on, by their alias tables."""
-        if count == 1:
-            return first
-        draw = self.uniform() * count
-        slot = first + min(int(draw), count - 1)
-        return slot if draw - (slot - first) < keep[slot] else alias[slot]
+if TYPE_CHECKING:
+    from rekwire.envs.task import Task
 
 
 class Simulator(Part):
@@ -75,7 +38,7 @@ class Simulator(Part):
 
     affordable_resets = 1e12
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: "Task") -> None:
         model = task.require_model("a simulator")
         self.random, self.actions, self.places = Random(), model.actions, make_places(task)
         for name in ("offsets", "successors", "rewards", "terminal", "noise"):
@@ -110,7 +73,7 @@ class Stepped:
 
     affordable_resets = 200_000
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: "Task") -> None:
         self.places = make_places(task)
         self.env, self.state, self.first_action = task.env, task.space.state, task.space.first_action
 
@@ -135,11 +98,6 @@ class Stepped:
             )
         observation, reward, terminated, truncated, _ = answer
         return self.state(observation), finite_number("the reward", reward), bool(terminated), bool(truncated)
-
-
-def make_world(task: Task) -> Simulator | Stepped:
-    """The world in which ``task`` is run."""
-    return Simulator(task) if task.simulated else Stepped(task)
 
 
 def _old_gym(problem: str) -> ValueError:

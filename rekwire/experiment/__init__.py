@@ -1,7 +1,7 @@
 """Running, comparing, saving and showing."""
 
+from rekwire._core.archive import CheckpointError
 from rekwire.experiment import plots
-from rekwire.experiment.archive import CheckpointError
 from rekwire.experiment.checkpoint import load
 from rekwire.experiment.comparing import compare
 from rekwire.experiment.comparison import Comparison

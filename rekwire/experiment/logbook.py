@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from rekwire._core.basics import Ints
-from rekwire.agents.learner import Budgets, Learner
-from rekwire.agents.loop import DENSE_MARKS, Episodes
+from rekwire._core.learner import Budgets, Learner
+from rekwire._core.loop import DENSE_MARKS, Episodes
 from rekwire.experiment.board import Board
 from rekwire.experiment.result import Result
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Ints, Saved
-from rekwire.agents.learner import Event
+from rekwire._core.basics import Floats, Ints
+from rekwire._core.fields import Fields
+from rekwire._core.ledger import Event, read_events
 
 SUMMARY_BANDS = 10
 
 
 @dataclass(eq=False, repr=False)
-class Result(Saved):
+class Result:
     """The episodes of one call to ``run``.
 
     Attributes:
@@ -66,6 +67,27 @@ class Result(Saved):
     def final_return(self) -> float:
         """The mean return over the last tenth of the episodes."""
         return float(self.returns[-max(self.episodes // 10, 1) :].mean()) if self.episodes else float("nan")
+
+    def state(self) -> dict[str, Any]:
+        """The fields of its checkpoint."""
+        return vars(self) | {
+            "events": [dataclasses.asdict(event) for event in self.events],
+            "record": plain(self.record),
+        }
+
+    @classmethod
+    def restored(cls, fields: Fields, horizon: int | None) -> "Result":
+        """The result that ``state`` gave. A resumed run's loop writes into its arrays, so they are checked."""
+        state = {field.name: fields.get(field.name) for field in dataclasses.fields(cls)}
+        episodes, stages = fields.array("returns", (None,)).shape, fields.array("unknowns", (horizon,), int).shape
+        marks = fields.array("marks", (None,), int).shape
+        arrays = dict.fromkeys(("returns", "regret"), (episodes, float)) | {"places": ((None, 3), float)}
+        arrays |= dict.fromkeys(("lengths", "episode_unknowns"), (episodes, np.int32))
+        arrays |= {"unknowns": (stages, int), "marks": (marks, int), "unknown_history": (marks + stages, int)}
+        for name, form in arrays.items():
+            if state[name] is not None or name not in ("regret", "places"):
+                state[name] = fields.array(name, *form)
+        return cls(**state | {"events": read_events(fields)})
 
     def to_dict(self) -> dict[str, Any]:
         """The result as data that JSON can hold, less what only plots need."""

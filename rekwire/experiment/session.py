@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from rekwire._core.loop import Episodes
 from rekwire.agents import Agent
-from rekwire.agents.loop import Episodes
 from rekwire.envs.task import Task
 from rekwire.experiment.folder import Folder
 from rekwire.experiment.identity import fingerprint, versions

@@ -1,10 +1,12 @@
 """KWIK regressors: ``predict`` gives a number or ``None`` for λ, and ``update`` takes a label."""
 
 from rekwire.regressors.adapters import Ensemble, Estimator
+from rekwire.regressors.batch import BatchRegressor
+from rekwire.regressors.calibrated import Calibrated
 from rekwire.regressors.check import ProtocolError, check_regressor
 from rekwire.regressors.classic import Coin, Dice, Enumeration, Memorization
 from rekwire.regressors.combinators import NoisyUnion, Partition, Union
-from rekwire.regressors.kernel import Kernel
+from rekwire.regressors.kernel import AdaptiveKernel, Kernel
 from rekwire.regressors.linear import Linear
 from rekwire.regressors.models import FactoredModel, FlatModel
 from rekwire.regressors.protocol import Interval, IntervalRegressor, Regressor
@@ -12,6 +14,9 @@ from rekwire.regressors.tabular import Tabular
 from rekwire.regressors.tally import Tally
 
 __all__ = [
+    "AdaptiveKernel",
+    "BatchRegressor",
+    "Calibrated",
     "Coin",
     "Dice",
     "Ensemble",

@@ -12,6 +12,7 @@ import numpy as np
 from rekwire._core.basics import Floats
 from rekwire._core.native import Part, jit
 
+ROUNDING = 1e-3  # Exact labels may still be off by this share of ε, as float32 ones are.
 SQUARE_STAKES = (0.05, 0.3, 0.9)  # that labels fall further outside than noise explains
 SIGNED_STAKES = (-1.0, -0.25, 0.25, 1.0)  # that they fall outside on one side
 BETS = len(SQUARE_STAKES) + len(SIGNED_STAKES)

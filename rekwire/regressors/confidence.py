@@ -5,6 +5,9 @@ Throughout, ``risk`` is ln(1/δ), so that splitting δ over n things adds ln n.
 
 import math
 
+import numpy as np
+
+from rekwire._core.basics import fraction, positive
 from rekwire._core.native import jit
 
 
@@ -14,6 +17,20 @@ def hoeffding_samples(epsilon: float, delta: float, span: float = 1.0) -> int:
     Holds for independent labels in an interval of length ``span``.
     """
     return math.ceil(span**2 * math.log(2 / delta) / (2 * epsilon**2))
+
+
+def backup_samples(
+    states: float, pairs: float, epsilon: float, delta: float, reward_noise: float, successor_span: float
+) -> int:
+    """Samples after which the mean of r + V(s′) is within ε, for every pair and every V at once.
+
+    Rewards are ``reward_noise``-sub-Gaussian, and V ranges over ``successor_span``, which is 0 if successors are
+    certain. Half of δ goes to Hoeffding's bound on rewards, and half to the L1 bound on successors.
+    """
+    epsilon, delta = positive("epsilon", epsilon), fraction("delta", delta)
+    reward = reward_noise * math.sqrt(2 * math.log(4 * pairs / delta))
+    onward = successor_span * math.sqrt(((states + 1) * math.log(2) + math.log(2 * pairs / delta)) / 2)
+    return max(math.ceil(((reward + onward) / epsilon) ** 2), 1)
 
 
 @jit
@@ -61,12 +78,47 @@ def kl_reach(variance: float, seen: float, room: float, span: float, radius: flo
 
 
 @jit
-def ellipsoid_radius(noise: float, norm_bound: float, ridge: float, log_det: float, risk: float) -> float:
+def sure_count(noise: float, epsilon: float, risk: float) -> float:
+    """Labels after which a mean is surely known. For labels in a range R, that is R² ln(4/δ) / (2ε²)."""
+    if noise == 0:
+        return 1.0
+    return max(np.ceil(2 * noise**2 * (risk + math.log(4)) / epsilon**2), 1.0) if epsilon > 0 else math.inf
+
+
+@jit
+def mean_interval(
+    count: float, mean: float, low: float, high: float, noise: float, epsilon: float, risk: float
+) -> tuple[float, float]:
+    """Bounds on the mean of independent labels, which lie from ``low`` to ``high`` if that range is finite.
+
+    Half of δ goes to a mixture, which stops soon unless the labels are like a fair coin. The other half goes to
+    Hoeffding's bound from ``sure_count`` on, which gives the budget.
+    """
+    if 0 < high - low < math.inf:
+        share = min(max((mean - low) / (high - low), 0.0), 1.0)
+        radius = coin_radius(share, count, risk + math.log(2))
+        lower, upper = (
+            high - (high - low) * coin_upper(1 - share, radius),
+            low + (high - low) * coin_upper(share, radius),
+        )
+    else:
+        width = gaussian_width(noise, count, risk + math.log(2))
+        lower, upper = mean - width, mean + width
+    reach = epsilon * (1 + sure_count(noise, epsilon, risk) / count) / 2 * (1 - 1e-12) if epsilon > 0 else math.inf
+    return max(lower, mean - reach), min(upper, mean + reach)
+
+
+@jit
+def ellipsoid_radius(
+    noise: float, norm_bound: float, ridge: float, log_det: float, risk: float, for_all: bool = False
+) -> float:
     """β, such that ‖θ̂ − θ‖ ≤ β in the norm of V, where ``log_det`` is ln det(V / ridge).
 
-    The martingale-mixture radius of Flynn, Reeb, Kandemir and Peters (2023).
+    For one fixed θ it is the martingale-mixture radius of Flynn, Reeb, Kandemir and Peters (2023). The radius of
+    Abbasi-Yadkori, Pál and Szepesvári (2011) holds ``for_all`` at once, as its random event concerns the noise alone.
     """
-    return math.sqrt(noise**2 * (log_det + 2 * risk) + ridge * norm_bound**2)
+    scatter, shrinkage = noise**2 * (log_det + 2 * risk), ridge * norm_bound**2
+    return math.sqrt(scatter) + math.sqrt(shrinkage) if for_all else math.sqrt(scatter + shrinkage)
 
 
 @jit
@@ -80,6 +132,7 @@ def ellipsoid_budget(
     input_bound: float,
     slack: float,
     free_labels: float,
+    for_all: bool = False,
 ) -> float:
     """The most λ of a ridge regressor, by the elliptical potential lemma; infinite if the slack leaves no bound.
 
@@ -91,7 +144,7 @@ def ellipsoid_budget(
     while epsilon > slack and impossible - possible > max(1.0, 1e-9 * possible) and possible < 1e30:
         count = 2 * possible + 1 if impossible == math.inf else (possible + impossible) // 2
         labels = count + free_labels
-        beta = ellipsoid_radius(noise, norm_bound, ridge, dimension * math.log1p(labels * rate), risk)
+        beta = ellipsoid_radius(noise, norm_bound, ridge, dimension * math.log1p(labels * rate), risk, for_all)
         gain = math.log1p(((epsilon - slack) / (beta + slack * math.sqrt(labels))) ** 2)
         if count * gain > dimension * math.log1p(count * rate):
             impossible = count

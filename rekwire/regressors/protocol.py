@@ -3,20 +3,29 @@
 An adversary picks inputs one at a time. The learner answers each with a number or with λ, and after λ it gets
 a label. With probability ``1 - delta`` over the whole run, every number is within ``epsilon`` of the truth, and
 λ comes at most ``budget`` times.
+
+``predict`` and ``update`` are all that a regressor needs. An agent also uses whichever of these it has:
+
+- ``estimate(x) -> (centre, width)``, for graded optimism, calibration and certificates.
+- ``evidence(x) -> float``, the effective number of labels behind the centre, for the built-ins' optimism.
+- ``configure(stage)``, to be told the task's facts before its first label.
+- ``batch(data)`` or ``attach(problem)``, to refit all stages at once; see ``batch.py`` and ``fit.py``.
 """
 
-import copy
 import math
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from rekwire._core.basics import Configured, Floats, finite_number, fraction, positive
+from rekwire.regressors.problem import Stage
 
 DEFAULT_EPSILON = 0.1
 DEFAULT_DELTA = 0.05
+MOST_EVIDENCE = 1e30
 
 
 @runtime_checkable
@@ -82,11 +91,14 @@ class IntervalRegressor(Configured, ABC):
 
     def predict_batch(self, inputs: Iterable[Any]) -> Floats:
         """A prediction for each row of ``inputs``, with NaN for λ."""
-        return np.array([self.predict(x) for x in inputs], dtype=float)
+        # Iterating over a data frame would give its columns' names.
+        rows = np.asarray(inputs) if hasattr(inputs, "columns") else inputs
+        rows = rows.toarray() if hasattr(rows, "toarray") else rows
+        return np.array([self.predict(x) for x in rows], dtype=float)
 
-    def blank(self, **settings: Any) -> Self:
-        """An untrained copy, with ``settings`` in place of its own."""
-        return type(self)(**copy.deepcopy(self.settings()) | settings)
+    def configure(self, stage: Stage) -> None:
+        """Fill in unset settings for one stage of a task. An agent calls it on a copy, and does the auditing."""
+        self.tolerance, self.delta, self.audit = stage.epsilon, stage.delta, False
 
 
 def require_regressor(regressor: Any) -> None:
@@ -110,3 +122,24 @@ def ask(regressor: Regressor, x: Floats) -> float:
     except (TypeError, ValueError) as error:
         name = type(regressor).__name__
         raise ValueError(f"{name}.predict returned {answer!r}; return a finite number, or None for λ") from error
+
+
+def ask_estimate(regressor: Any, x: Floats) -> tuple[float, float]:
+    """Anyone's centre and half-width, checked. An infinite width needs no centre."""
+    answer = regressor.estimate(x)
+    try:
+        centre, width = map(float, answer)
+        if width == math.inf or (width >= 0 and math.isfinite(centre)):
+            return centre if math.isfinite(centre) else 0.0, width
+    except (TypeError, ValueError):
+        pass
+    name = type(regressor).__name__
+    raise ValueError(f"{name}.estimate returned {answer!r}; return a finite centre and a half-width >= 0")
+
+
+def ask_evidence(regressor: Any, x: Floats) -> float:
+    """Anyone's evidence, checked. It may be infinite, as for an exact label."""
+    answer = regressor.evidence(x)
+    if not (isinstance(answer, numbers.Real) and float(answer) >= 0):
+        raise ValueError(f"{type(regressor).__name__}.evidence returned {answer!r}; return a number of labels >= 0")
+    return min(float(answer), MOST_EVIDENCE)

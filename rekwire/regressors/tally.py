@@ -3,8 +3,13 @@
 from typing import Any
 
 from rekwire._core.basics import Configured
+from rekwire.regressors.attach import attach
+from rekwire.regressors.fit import Fit
+from rekwire.regressors.problem import Problem
 from rekwire.regressors.protocol import Regressor, require_regressor
 from rekwire.regressors.tabular import cell_key
+
+PASSED_ON = ("estimate", "evidence", "interval", "configure", "epsilon", "delta", "guarantee", "audit")
 
 
 class Tally(Configured):
@@ -38,6 +43,15 @@ class Tally(Configured):
         self.regressor.update(x, y)
         self.waiting.discard(key)
         self.labelled, self.unlabelled = self.labelled + spends, self.unlabelled - spends
+
+    def attach(self, problem: Problem) -> Fit:
+        """Under an agent it is the regressor that it wraps, and ``result.unknowns`` is the tally."""
+        return attach(self.regressor, problem)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in PASSED_ON:
+            raise AttributeError(f"Tally has no attribute {name!r}")
+        return getattr(self.regressor, name)
 
     @property
     def budget(self) -> float | None:

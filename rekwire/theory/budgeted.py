@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, finite_number, fraction, positive, require_memory, whole
+from rekwire._core.learner import GREEDY, LOWER, UPPER
 from rekwire._core.native import Part, jit
-from rekwire.agents.learner import GREEDY, LOWER, UPPER, Ledger
-from rekwire.agents.rows import ENDED, FIRST_ROW
-from rekwire.agents.setup import Setup
-from rekwire.agents.tabular import TabularRekwire
+from rekwire._core.rows import ENDED, FIRST_ROW
+from rekwire.agents import Rekwire
+from rekwire.agents.rekwire import Relabelling
 from rekwire.envs.task import Task, as_task
 from rekwire.envs.worlds import Simulator
 from rekwire.regressors import Tabular
@@ -68,56 +68,55 @@ def budgeted_values(
     """
     task, budget = as_task(task), whole("budget", budget, 0)
     states, actions = task.space.size, task.space.actions
-    if states is None or not task.facts.stationary:
+    if states is None or task.facts.stationary is False:
         raise ValueError("budgeted_values needs a stationary task with finitely many states")
     require_memory(8 * task.horizon * states * actions, "the tables of values", "use a smaller task")
-    regressor = Tabular(positive("epsilon", epsilon), fraction("delta", delta))
-    core = TabularRekwire(Setup(task.facts, task.space, regressor, None, Ledger()))
+    agent = Rekwire(Tabular(positive("epsilon", epsilon), fraction("delta", delta)))
+    core: Relabelling = agent.bind(task).core  # type: ignore[attr-defined]
     for state in range(states):
         core.admit(FIRST_ROW + state, state)
     sampler, spent = _Sampler(core, task, simulator, whole("seed", seed, 0)), 0
     samples = np.zeros((states, actions), np.int64)
     while True:
         lower, upper = _table(core, LOWER), _table(core, UPPER)
-        excess = np.maximum((upper - lower) / 2 - core.epsilons[:, None, None] - 1e-9 * abs(upper), 0.0)
+        excess = np.maximum((upper - lower) / 2 - core.plan.epsilons[:, None, None] - 1e-9 * abs(upper), 0.0)
         if spent == budget or not excess.any():
             break
         shares = np.zeros((states, actions))
-        _blame(core, core.snapshot(UPPER), upper.argmax(axis=2), core.snapshot(GREEDY).policy, excess, shares)
+        (plan, fit), greedy = core.snapshot(UPPER)[0], _table(core, GREEDY).argmax(axis=2)
+        _blame(fit, plan.values, upper.argmax(axis=2), greedy, excess, shares)
         size = min(max(spent // 8, int((shares > 0).sum())), budget - spent)
         counts = _apportion(np.where(samples == 0, 1.0, 0.0) if not samples.all() else shares, size)
         sampler.draw(counts)
         samples, spent = samples + counts, spent + size
-    ledger, estimates = core.setup.ledger, _table(core, GREEDY)
+    ledger, estimates = agent.ledger, _table(core, GREEDY)
     policy = estimates.argmax(axis=2)
     return BudgetedValues(
         estimates.clip(lower, upper), lower, upper, excess > 0, policy, samples, spent, ledger.guarantee, ledger.reason
     )
 
 
-def _table(core: TabularRekwire, view: int) -> Floats:
+def _table(core: Relabelling, view: int) -> Floats:
     return np.stack([core.values(view, row, range(core.horizon)) for row in range(FIRST_ROW, core.store.rows)], axis=1)
 
 
 @jit
-def _blame(core: TabularRekwire, plan: Any, optimistic: Ints, greedy: Any, weights: Floats, shares: Floats) -> None:
+def _blame(fit: Any, values: Floats, optimistic: Ints, greedy: Ints, weights: Floats, shares: Floats) -> None:
     """Pass each unknown value's weight on to its successors' actions, and charge each pair for its own width."""
-    store, arriving = core.store, np.zeros(weights.shape)
-    for stage in range(core.horizon):
+    store, arriving = fit.store, np.zeros(weights.shape)
+    for stage in range(len(weights)):
         for state, action in np.ndindex(shares.shape):
             weight = weights[stage, state, action] + arriving[stage, state, action]
             pair = store.pair(stage, FIRST_ROW + state, action)
-            if weight == 0 or pair == 0:
-                shares[state, action] += weight * (core.caps[stage] - core.floors[stage])
+            if weight == 0:
                 continue
-            lower, upper = core.balls.interval(stage, pair, plan.values, plan.risk)
-            shares[state, action] += weight * (upper - lower)
-            outcome = store.first[pair] if stage + 1 < core.horizon else 0
+            shares[state, action] += weight * fit.answer(stage, FIRST_ROW + state, action, values)[1]
+            outcome = store.first[pair] if stage + 1 < len(weights) else 0
             while outcome:
                 row, share = store.successor[outcome], weight * store.weight[outcome] / store.count[pair] / 2
                 if row != ENDED:
                     arriving[stage + 1, row - FIRST_ROW, optimistic[stage + 1, row - FIRST_ROW]] += share
-                    arriving[stage + 1, row - FIRST_ROW, greedy[stage + 1, row]] += share
+                    arriving[stage + 1, row - FIRST_ROW, greedy[stage + 1, row - FIRST_ROW]] += share
                 outcome = store.next_outcome[outcome]
 
 
@@ -128,10 +127,10 @@ def _apportion(shares: Floats, total: int) -> Ints:
 
 
 class _Sampler(Part):
-    core: TabularRekwire
+    core: Relabelling
     world: Any
 
-    def __init__(self, core: TabularRekwire, task: Task, simulator: Sampler | None, seed: int) -> None:
+    def __init__(self, core: Relabelling, task: Task, simulator: Sampler | None, seed: int) -> None:
         self.core = core
         if simulator is None:
             task.require_model("without simulator=, budgeted_values")

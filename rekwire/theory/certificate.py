@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import fraction, positive, whole
+from rekwire._core.learner import GREEDY, LOWER, UPPER, Learner
 from rekwire.agents import Agent
-from rekwire.agents.learner import GREEDY, LOWER, UPPER, Learner
 from rekwire.envs.task import Task, as_task
-from rekwire.envs.worlds import make_world
 from rekwire.experiment.progress import progress_bar
 from rekwire.experiment.result import Result
 from rekwire.experiment.session import Session
@@ -98,7 +97,7 @@ class _Starts:
     """
 
     def __init__(self, task: Task, seed: int, episode: int, delta: float) -> None:
-        self.world, self.rng = make_world(task), np.random.default_rng([seed, episode])
+        self.world, self.rng = task.world(), np.random.default_rng([seed, episode])
         self.floor, self.cap, self.delta, self.checks = task.facts.floors()[0], task.facts.caps()[0], delta, 0
 
     def bounds(self, learner: Learner, epsilon: float, last: bool) -> tuple[float, float]:

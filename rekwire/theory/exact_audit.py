@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints
+from rekwire._core.learner import GREEDY, KNOWN, OPTIMISTIC
 from rekwire.agents import Agent
-from rekwire.agents.learner import GREEDY, KNOWN, OPTIMISTIC
 from rekwire.envs.task import Task, as_task
 
 
@@ -67,7 +67,7 @@ def audit(agent: Agent, task: Any) -> Audit:
     claims, values = tabulate(agent, task, KNOWN), tabulate(agent, task, OPTIMISTIC).max(axis=2)
     backups = np.array([model.backup(onward) for onward in [*values[1:], np.zeros(model.states)]])
     # Optimistic values can back up to more than can be earned, and an agent knows better than to claim that.
-    backups = backups.clip(facts.floors()[:-1, None, None], facts.caps()[:-1, None, None])
+    backups = backups.clip(facts.action_floors()[:-1, None, None], facts.caps()[:-1, None, None])
     policy_value = task.policy_value(tabulate(agent, task, GREEDY).argmax(axis=2))
     return Audit(
         claims - backups, claims - model.solve(task.horizon), agent.ledger.epsilons, policy_value, task.optimal_value()

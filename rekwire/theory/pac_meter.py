@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
-from rekwire.agents import E3, Agent, DelayedQ, QLearning
-from rekwire.agents.learner import KNOWN, OPTIMISTIC, Learner
-from rekwire.agents.loop import Episodes
+from rekwire._core.learner import KNOWN, OPTIMISTIC, Learner
+from rekwire._core.loop import Episodes
+from rekwire.agents import Agent
+from rekwire.baselines import E3, DelayedQ, QLearning
 from rekwire.envs.task import Task, as_task
 from rekwire.theory.exact_audit import tabulate
 

@@ -1,0 +1,194 @@
+"""V for every stage, and how each view turns a regressor's answers into action values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire._core.basics import Floats, grown, require_memory
+from rekwire._core.learner import GREEDY, LOWER, OPTIMISTIC, UPPER
+from rekwire._core.native import Part, jit
+from rekwire._core.rows import FIRST_ROW
+from rekwire._core.store import Transitions
+from rekwire.regressors.calibration import Calibration
+from rekwire.regressors.fit import Answers
+from rekwire.regressors.problem import Problem
+
+TOLL = 1e-12  # Each step costs this share of the values' scale, so ties go to the nearest λ or the sooner reward.
+CAUTION = 0.03  # The chance, at no evidence, that a greedy policy which generalizes fears the worst state.
+
+
+class Plan(Part):
+    """State values in one of the views. Arrays have one entry for each stage, and one more for the end."""
+
+    kind: int  # the view
+    answers: Answers  # scratch space, for one stage
+    calibration: Calibration
+    store: Transitions
+    values: Floats  # [stage, column], where the fit says which state a column is
+    expected: Floats  # the same without optimism, which fades toward it; or empty
+    policy: Any  # [stage, column, action]: the actions that the greedy policy may take; or empty
+    choices: Any  # [stage, row]: 1 + the best action, where that was found known since the last pass
+    caps: Floats
+    floors: Floats  # of V
+    action_floors: Floats
+    epsilons: Floats
+    tops: Floats  # the most that a label can be, given the next stage's V
+    leasts: Floats  # the least V at the states valued
+    worst_reward: float
+    best_reward: float
+    toll: float
+    lure: float  # how far above the cap an untried action stands, so that tolls cannot hide it
+    exact: bool  # whether a pair has one outcome, whose V is at hand
+    generalizes: bool  # whether a centre means something even without evidence
+    caution: float
+    fading: float
+
+    def __init__(self, view: int, problem: Problem, calibration: Calibration, generalizes: bool) -> None:
+        facts = problem.facts if view == OPTIMISTIC else problem.facts.for_any_policy()
+        self.kind, self.calibration, self.store, self.generalizes = view, calibration, problem.store, generalizes
+        self.caps, self.floors, self.action_floors = facts.caps(), facts.floors(), facts.action_floors()
+        self.epsilons, self.tops, self.leasts = problem.epsilons(), self.caps.copy(), np.zeros(len(self.caps))
+        self.worst_reward, self.best_reward = facts.reward_range
+        self.toll, self.caution = TOLL * problem.sizes().max(), CAUTION * generalizes
+        self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
+        self.answers, self.values = Answers(1, problem.space.actions), np.zeros((len(self.caps), 1))
+        self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
+        self.choices = np.zeros((facts.horizon, 0), np.int32)
+        self.widen(FIRST_ROW)
+
+    def widen(self, columns: int) -> None:
+        """Make room for that many states. Those not yet valued are worth the cap, or to a pessimist the floor."""
+        if columns > self.values.shape[1]:
+            require_memory(len(self.caps) * columns, f"values for {len(self.caps) - 1:,} stages", "shorten the horizon")
+            unknown = self.floors if self.kind in (GREEDY, LOWER) else self.caps
+            self.values = grown(self.values, columns, unknown[:, None], axis=1)
+
+    @jit
+    def classify(self, stage: int) -> None:
+        """Tell the known answers from λ."""
+        answers, epsilon = self.answers, self.epsilons[stage]
+        for index in range(answers.size):
+            for action in range(answers.known.shape[1]):
+                width, evidence = answers.widths[index, action], answers.evidence[index, action]
+                answers.known[index, action] = self.calibration.knows(width, epsilon, evidence)
+
+    @jit
+    def prediction(self, stage: int, centre: float) -> float:
+        return min(max(centre, self.action_floors[stage]), self.caps[stage])
+
+    @jit
+    def value_optimistically(self, stage: int) -> None:
+        """A known action is worth its prediction. Each λ already has its value from the optimism rule."""
+        answers, cap = self.answers, self.caps[stage]
+        for index in range(answers.size):
+            for action in range(answers.known.shape[1]):
+                known = answers.known[index, action]
+                value = self.prediction(stage, (answers.centres if known else answers.values)[index, action])
+                if not known and value == cap and (self.lure == 0 or answers.evidence[index, action] <= 0):
+                    value = cap + self.lure
+                elif known and self.exact and value + self.epsilons[stage] / len(self.caps) >= cap:
+                    value = self.onward(stage, answers.rows[index], action, value) - self.toll
+                else:
+                    value -= self.toll
+                answers.values[index, action] = value
+
+    @jit
+    def onward(self, stage: int, row: int, action: int, value: float) -> float:
+        """The way to an untried action, at a cost that cannot add up to ε, is a tie. So the nearest wins."""
+        successor = self.store.successor[self.store.first[self.store.pair(stage, row, action)]]
+        onward = self.values[stage + 1, successor]
+        return onward if self.caps[stage] < onward <= self.caps[stage] + self.lure else value
+
+    @jit
+    def value_otherwise(self, stage: int) -> None:
+        """The bounds, or the greedy estimates, which lean away from thin evidence."""
+        answers, floor = self.answers, self.action_floors[stage]
+        worst = self.leasts[stage + 1] + self.worst_reward
+        for index in range(answers.size):
+            for action in range(answers.known.shape[1]):
+                centre, evidence = answers.centres[index, action], answers.evidence[index, action]
+                if self.kind != GREEDY:
+                    width = answers.widths[index, action]
+                    value = self.prediction(stage, centre + width if self.kind == UPPER else centre - width)
+                elif self.generalizes:  # Values past a bound are not clipped, so that they keep their order.
+                    value = answers.means[index, action]
+                    value -= self.caution * max(value - worst, 0.0) / math.sqrt(1 + evidence)
+                elif answers.known[index, action] and evidence > 0:
+                    value = self.prediction(stage, answers.means[index, action]) - self.toll
+                else:
+                    thin = max(1 - 2 * evidence, 0.0) ** 2
+                    value = (1 - thin) * self.prediction(stage, answers.means[index, action]) + thin * floor
+                    value -= self.toll * (1 + thin)
+                answers.values[index, action] = value
+
+    @jit
+    def settle(self, stage: int) -> bool:
+        """Set V at the states that were answered for. Returns whether it is the same as the next stage's."""
+        answers, same, most, least = self.answers, True, 0.0, math.inf
+        for index in range(answers.size):
+            value = self.state_value(stage, index)
+            if len(self.expected):
+                value += self.fading * (self.expected[stage, answers.rows[index]] - value)
+            self.values[stage, answers.rows[index]] = value
+            same &= value == self.values[stage + 1, answers.rows[index]]
+            most, least = max(most, value), min(least, value)
+        if answers.size:
+            self.tops[stage - 1], self.leasts[stage] = min(self.best_reward + most, self.caps[stage - 1]), least
+        return same
+
+    @jit
+    def state_value(self, stage: int, index: int) -> float:
+        values, value = self.answers.values, -math.inf
+        for action in range(values.shape[1]):
+            value = max(value, values[index, action])
+        if len(self.policy):
+            value = self.follow_policy(stage, index, value)
+        if self.generalizes:
+            value = min(value, self.caps[stage])
+        return max(value, self.floors[stage]) if self.kind != GREEDY or self.generalizes else value
+
+    @jit
+    def follow_policy(self, stage: int, index: int, most: float) -> float:
+        """A greedy plan marks its actions, and the lower bound takes their least, as rounding may tip a tie."""
+        values, taken, least = self.answers.values[index], self.policy[stage, self.answers.rows[index]], math.inf
+        for action in range(len(values)):
+            if self.kind == GREEDY:
+                taken[action] = values[action] >= most - 1e3 * self.toll
+            elif taken[action]:
+                least = min(least, values[action])
+        return most if self.kind == GREEDY else least
+
+    @jit
+    def repeat(self, stage: int) -> None:
+        """Take the next stage's V for this one's."""
+        for row in self.answers.rows[: self.answers.size]:
+            self.values[stage, row] = self.values[stage + 1, row]
+        self.tops[stage - 1] = min(self.tops[stage], self.caps[stage - 1])
+
+    @jit
+    def recall(self, stage: int, row: int) -> int:
+        """The known choice at a state, with as much of its answer as ``learn`` reads."""
+        action = self.choices[stage, row] - 1
+        self.answers.known[0, action], self.answers.evidence[0, action] = True, 0.0
+        return action
+
+    @jit
+    def best(self, lot: int) -> int:
+        """The best action at the one state answered for.
+
+        Ties go to the first action from ``lot`` on. Where values generalize, they first go to the λ with the least
+        evidence, or else to the better centre.
+        """
+        answers, actions = self.answers, self.answers.known.shape[1]
+        choice = lot
+        for step in range(1, actions):
+            action = lot + step - (actions if lot + step >= actions else 0)
+            gain = answers.values[0, action] - answers.values[0, choice]
+            if gain == 0 and self.generalizes:
+                gain = answers.centres[0, action] - answers.centres[0, choice]
+                if not (answers.known[0, action] and answers.known[0, choice]):
+                    gain = answers.evidence[0, choice] - answers.evidence[0, action]
+            if gain > 0:
+                choice = action
+        return choice

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def migrate(content: Any) -> Any:
+    raise NotImplementedError

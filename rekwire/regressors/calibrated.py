@@ -1,0 +1,5 @@
+from rekwire._core.basics import Configured
+
+
+class Calibrated(Configured):
+    pass

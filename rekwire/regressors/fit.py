@@ -1,0 +1,209 @@
+"""A regressor at work for an agent: all H of its regressions, on the agent's stored transitions.
+
+An agent talks to a ``Fit`` and to nothing else. A regressor makes its own in ``attach(problem)``. One that has no
+such method gets ``Refitted`` if it has ``batch``, and otherwise ``Replay``.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire._core.basics import Floats, Ints
+from rekwire._core.fields import Fields, Views
+from rekwire._core.native import Part, jit
+from rekwire._core.rows import ENDED, FIRST_ROW
+from rekwire._core.store import Transitions
+from rekwire.regressors.problem import Problem
+
+MAX_VALUES = 20_000_000  # Where states do not recur, the store is thinned before V or the features outgrow this.
+MAX_PAIRS = 100_000
+
+
+class Answers(Part):
+    """A regressor's answers at one stage, as ``[state, action]``, for the first ``size`` of ``rows``."""
+
+    rows: Ints
+    size: int
+    centres: Floats
+    widths: Floats
+    evidence: Floats  # the effective number of labels behind the centre
+    means: Floats  # the centre without the regressor's shrinkage, to act on where the answer is λ
+    deviations: Floats  # of one label about its mean
+    known: Any  # the agent fills in these two
+    values: Floats
+    marks: Ints  # scratch space, for listing each row once
+
+    def __init__(self, states: int, actions: int) -> None:
+        self.known = np.zeros((0, actions), bool)
+        self.reserve(states)
+
+    def reserve(self, states: int) -> None:
+        if states > len(self.known):
+            shape = (max(states, 2 * len(self.known)), self.known.shape[1])
+            self.rows, self.marks = np.zeros((2, shape[0]), np.int64)
+            self.centres, self.widths, self.evidence, self.means, self.deviations, self.values = np.zeros((6, *shape))
+            self.known = np.zeros(shape, bool)
+
+    @jit
+    def select(self, store: Transitions, stage: int) -> None:
+        """List the rows whose V the stage before this one needs."""
+        self.size = 0
+        if store.layers == 1:
+            for row in range(FIRST_ROW, store.rows):
+                self.rows[row - FIRST_ROW] = row
+            self.size = store.rows - FIRST_ROW
+        pair = store.first_pair[stage - 1] if store.layers > 1 and stage > 0 else 0
+        while pair:
+            outcome = store.first[pair]
+            while outcome:
+                row = store.successor[outcome]
+                if row != ENDED and not (self.marks[row] < self.size and self.rows[self.marks[row]] == row):
+                    self.rows[self.size], self.marks[row] = row, self.size
+                    self.size += 1
+                outcome = store.next_outcome[outcome]
+            pair = store.next_pair[pair]
+
+    @jit
+    def set(self, index: int, action: int, answer: tuple[float, float, float, float, float]) -> None:
+        centre, width, evidence, mean, deviation = answer
+        self.centres[index, action], self.widths[index, action], self.evidence[index, action] = centre, width, evidence
+        self.means[index, action], self.deviations[index, action] = mean, deviation
+
+    @jit
+    def fill(self, centres: Floats, widths: Floats, evidence: Floats, coverages: Floats, deviation: float) -> bool:
+        """Take answers from arrays. Returns whether they are all numbers."""
+        fine, self.size = True, len(centres)
+        for index in range(len(centres)):
+            for action in range(centres.shape[1]):
+                centre, width = centres[index, action], widths[index, action]
+                labels, mean = unshrunk(centre, evidence[index, action], coverages[index, action])
+                self.set(index, action, (centre, width, labels, mean, deviation))
+                fine &= abs(centre) < math.inf and width >= 0 and evidence[index, action] >= 0
+        return fine
+
+
+class Fit(Part):
+    """Stage h is fitted to the labels r + V(s′), where V is ``values[h + 1]``, indexed by row.
+
+    Its methods run compiled if all its annotated attributes are numbers, arrays or compiled parts.
+
+    Attributes:
+        premise: What its widths rest on beyond the task's facts, as a clause after "if"; empty if nothing.
+        heuristic: In place of a premise, why its widths promise nothing.
+        uniform: Whether its widths hold for all V at once, so that re-labelling on random transitions keeps them.
+        finding: What its own fits have found against its premise.
+        grades: Whether it gives a mean and its evidence where it says λ.
+        has_width: Whether its widths say more than "known" or "λ".
+        answers_itself: Whether its λ come from the regressor's ``predict``, and not from a width against ε.
+        online: Whether ``add`` changes its answers at once.
+        local: Whether a pair's answer comes from that pair's transitions alone, and the V that they now lead to.
+        eager: Whether a new successor should be valued at every stage before a label uses it.
+        frugal: Whether it should be spared the labels of known inputs.
+        merge: Features by which it wants states merged.
+        stale_after: How much news, where a first label counts 1, makes a backward pass worth while.
+        variants: How many of its forks, each a little different, to average for the greedy policy.
+    """
+
+    store: Transitions
+
+    premise, heuristic, uniform, finding = "", "", False, ""
+    grades = has_width = online = True
+    answers_itself = local = eager = frugal = False
+    merge, stale_after, variants = None, 0.25, 1
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.store = problem, problem.store
+
+    @property
+    def limit(self) -> float:
+        """How many pairs it can take before the store must be thinned."""
+        if self.problem.space.size or self.problem.design is None:
+            return math.inf
+        each = max(self.problem.facts.horizon, self.problem.design.values[0].size)
+        return min(MAX_PAIRS, MAX_VALUES // each)
+
+    def admit(self, row: int) -> None:
+        """Take note that ``row`` stands for a new state."""
+
+    @jit
+    def add(self, stage: int, row: int, action: int, reward: float, successor: int, values: Floats) -> None:
+        """Take note of the transition that was just stored."""
+
+    def prepare(self) -> bool:
+        """Get ready for a backward pass. Returns whether it was made afresh, and would now like to ``adapt``."""
+        return False
+
+    def columns(self) -> int:
+        """How many entries V needs at each stage."""
+        return self.store.rows
+
+    @jit
+    def select(self, stage: int, answers: Answers) -> None:
+        """List the states at which it needs this stage's V."""
+        answers.select(self.store, stage)
+
+    @jit
+    def relabel(self, stage: int, values: Floats) -> None:
+        """Fit the stage to its new labels."""
+
+    def answer(self, stage: int, row: int, action: int, values: Floats) -> tuple[float, float, float, float, float]:
+        """The centre, width, evidence, mean and deviation, as in ``Answers``."""
+        raise NotImplementedError
+
+    @jit
+    def estimate(self, stage: int, values: Floats, answers: Answers) -> None:
+        """Answer for the states that were selected."""
+        for index in range(answers.size):
+            for action in range(self.store.actions):
+                answers.set(index, action, self.answer(stage, answers.rows[index], action, values))
+
+    @jit
+    def ask(self, stage: int, row: int, values: Floats, answers: Answers) -> None:
+        """Answer for one state."""
+        answers.rows[0], answers.size = row, 1
+        self.estimate(stage, values, answers)
+
+    def adapt(self, values: Floats, expected: Floats) -> None:
+        """Choose settings for its next fit, given V with optimism and without."""
+
+    def cost(self, states: float) -> float:
+        """The work of a pass that valued that many states over all stages, in the steps that it takes to earn it."""
+        raise NotImplementedError
+
+    def fork(self, problem: Problem, variant: int = 0) -> "Fit":
+        """A fit of all that is stored, which can be re-labelled without changing this one."""
+        raise NotImplementedError
+
+    def budgets(self) -> Any:
+        """For each stage, the most λ that it can answer, or ``None``."""
+        return None
+
+    def progress(self) -> Views:
+        """All that a checkpoint needs beyond the store, for a run to go on bit for bit."""
+        return {}
+
+    def memories(self) -> dict[str, Any]:
+        """The same, for what has no fixed shape."""
+        return {}
+
+    def resume(self, fields: Fields, values: Floats) -> None:
+        """Take up that progress, given V as of the last pass."""
+        fields.fill(self.progress())
+
+    def rebuild(self) -> None:
+        """Take up a store that was filled behind its back. A backward pass follows."""
+
+
+@jit
+def unshrunk(centre: float, evidence: float, coverage: float) -> tuple[float, float]:
+    """The evidence and the mean of a regressor that shrinks toward 0, given its fit of labels that are all 1.
+
+    Shrinkage that would compound over the stages is divided out, and the prior is not counted as evidence. Features
+    that cannot represent a constant leave a gap that no evidence closes, hence the limit.
+    """
+    if coverage == 1:
+        return evidence, centre
+    missing = min(abs(1 - coverage), 20 / (1 + evidence), 1.0)
+    kept = 1 - missing if coverage < 1 else 1 + missing
+    return evidence * min(kept, 1.0), centre / max(kept, 1e-3)

@@ -1,0 +1,1 @@
+"""Ridge regression on inducing points, for regressors whose widths are left to calibration."""

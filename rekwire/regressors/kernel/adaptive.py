@@ -1,0 +1,84 @@
+"""Kernel ridge regression that needs no settings."""
+
+from typing import Any
+
+import numpy as np
+
+from rekwire._core.basics import Floats, positive, whole
+from rekwire.regressors.batch import BatchRegressor, Data
+from rekwire.regressors.inducing.basis import Basis
+from rekwire.regressors.inducing.evidence import ByNeighbours
+from rekwire.regressors.inducing.ridge import MAX_INPUTS, POINTS, basis_size, metric_of, states_of
+
+RIDGE = 0.5  # Marginal likelihood asks for far less on smooth labels, but errors compound over stages.
+GRADIENT_SAMPLES = (200, 500)  # The fewest and the most states that the metric is learned from.
+RARE = 0.1  # New ground is rare below this share of the steps.
+FLAT = 0.1  # Values are flat if they differ by less than this share of the largest reward.
+CLOSER, CLOSEST = 0.85, 0.3  # A fruitless search multiplies the reach.
+
+
+class AdaptiveKernel(BatchRegressor):
+    """Kernel ridge regression whose units, metric and length scale come from the data. Its width is a heuristic.
+
+    It is what ``Kernel()`` is under an agent. Its evidence is a soft count of the labels nearby.
+
+    Args:
+        epsilon: Alone, it answers where the labels' spread over the root of that count is at most this.
+        kernel: A scikit-learn kernel on the raw inputs, in place of Matérn 3/2 in the adapted metric.
+        noise: The least spread to expect of labels.
+        norm_bound: With ``noise``, it raises the ridge to (``noise`` / ``norm_bound``)² where that is more.
+        ridge: The penalty, relative to the kernel's variance; 0.5 by default.
+        max_places: The most inducing points.
+        slack: It is added to the width.
+    """
+
+    max_inputs = MAX_INPUTS
+
+    def __init__(
+        self,
+        epsilon: float | None = None,
+        *,
+        kernel: Any = None,
+        noise: float | None = None,
+        norm_bound: float | None = None,
+        ridge: float | None = None,
+        max_places: int = POINTS,
+        slack: float = 0.0,
+    ) -> None:
+        super().__init__(epsilon)
+        self.kernel, self.noise, self.slack = (
+            kernel,
+            positive("noise", noise, zero=True),
+            positive("slack", slack, zero=True),
+        )
+        self.norm_bound, self.ridge = positive("norm_bound", norm_bound), positive("ridge", ridge)
+        self.max_places = whole("max_places", max_places)
+
+    def batch(self, data: Data) -> "Solver":
+        size = basis_size(data, min(self.max_places, POINTS))
+        basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)
+        ridge = self.ridge or max(RIDGE, ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2)
+        reach, spread = (
+            data.memory.get("reach", 1.0) * basis.reach,
+            max(self.noise or 0.0, self.tolerance * (not data.problem)),
+        )
+        if data.problem and len(basis) == self.max_places < POINTS:
+            message = f"the basis reached max_places={len(basis)}, so values are resolved no more finely"
+            data.problem.ledger.note("limit", message)
+        return Solver(data, basis, ridge, reach, least_spread=spread, slack=self.slack)
+
+
+class Solver(ByNeighbours):
+    def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
+        """Stretch the directions along which values vary, and search more finely while nothing has been found."""
+        data, states, (fewest, most) = self.data, states_of(self.data), GRADIENT_SAMPLES
+        assert data.problem is not None
+        memory, facts = {"reach": 1.0}, data.problem.facts
+        flat = np.ptp(expected, axis=1).max() < FLAT * max(map(abs, facts.reward_range))
+        if flat and expected[0].max() < facts.caps()[1] - facts.spans()[0] / 10:
+            memory["reach"] = max(
+                data.memory.get("reach", 1.0) * (CLOSER if data.unknown_share <= RARE else 1), CLOSEST
+            )
+        early_middle_late = values[[0, len(values) // 2, len(values) * 7 // 8]]
+        relevance = self.basis.relevance(early_middle_late, states[:: len(states) // most + 1])
+        return memory if relevance is None or len(states) <= fewest else memory | {"relevance": relevance}

@@ -1,0 +1,191 @@
+"""KWIK kernel ridge regression.
+
+It is linear regression on a dictionary's features ψ(x), where a function of norm B differs from its projection
+by at most B ρ(x). That error enters the width. With exact labels, the width is B ρ(x) alone: B times the
+posterior standard deviation.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire._core.basics import Floats, finite_number, finite_vector, require_memory, whole
+from rekwire.features import Observation
+from rekwire.regressors.alarm import ROUNDING
+from rekwire.regressors.fit import Fit
+from rekwire.regressors.kernel.adaptive import AdaptiveKernel
+from rekwire.regressors.kernel.dictionary import NUGGET, Dictionary, split_white
+from rekwire.regressors.kernel.exact import ExactKernel
+from rekwire.regressors.linear.ellipsoid import EllipsoidRegressor
+from rekwire.regressors.problem import Problem, Stage
+from rekwire.regressors.refitted import Refitted
+
+EXACT_PLACES = 256  # Up to here every distinct input becomes a place, so the fit is exact kernel ridge.
+
+
+class Kernel(EllipsoidRegressor):
+    """Kernel ridge regression that answers where its confidence interval is narrow.
+
+    Holds for a function whose norm in the kernel's Hilbert space is at most ``norm_bound``, on inputs chosen by
+    any adversary. Time and memory follow the number of inducing points, not the number of labels.
+
+    Under ``Rekwire`` that takes ``kernel``, ``noise`` and ``norm_bound``. With any of them unset there is no premise
+    to rest on, and it works as an ``AdaptiveKernel`` with the settings that it has.
+
+    Args:
+        kernel: Any scikit-learn kernel; RBF and Matérn are compiled. Alone, ``RBF(1.0)`` by default. A
+            ``WhiteKernel`` term counts as noise on the labels.
+        epsilon: The accuracy of every answer.
+        delta: The chance that any answer, ever, is less accurate.
+        noise: The noise is this sub-Gaussian. Alone, 1 by default.
+        norm_bound: A bound on the function's norm. Alone, 10 by default.
+        ridge: The penalty; by default ``noise**2 / norm_bound**2``.
+        cells: How many distinct inputs there can be. Only ``budget`` needs it.
+        max_places: The most inducing points. Past it answers stay sound, and new regions stay λ.
+        slack: How far the truth may be from such a function.
+        audit: Test intervals against later labels, and forget and widen if they are refuted.
+
+    >>> from sklearn.gaussian_process.kernels import RBF
+    >>> regressor = Kernel(RBF(0.3), epsilon=0.1, noise=0.0, norm_bound=1.0)
+    >>> regressor.update([0.0], 0.5)
+    >>> round(regressor.predict([0.01]), 2), regressor.predict([1.0])
+    (0.5, None)
+    """
+
+    _latest: Any = None  # the last estimate, since a label usually follows a question about the same input
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        noise: float | None = None,
+        norm_bound: float | None = None,
+        *,
+        ridge: float | None = None,
+        cells: int | None = None,
+        max_places: int = 5000,
+        slack: float = 0.0,
+        audit: bool = True,
+    ) -> None:
+        super().__init__(noise, norm_bound, ridge, epsilon, delta, slack, audit)
+        if kernel is not None and not (callable(kernel) and hasattr(kernel, "diag")):
+            raise TypeError(f"kernel={kernel!r} is no kernel; pass one from sklearn.gaussian_process.kernels")
+        self.kernel, (self.signal, self.white) = kernel, split_white(kernel)
+        self.sigma = math.sqrt(self.white + (self.sigma if noise is not None or not self.white else 0.0) ** 2)
+        self.cells: int | None = whole("cells", cells)
+        self.max_places: int = whole("max_places", max_places)
+        require_memory(8 * self.max_places**2, f"max_places={self.max_places:,}", "pass a smaller limit")
+        self.dimension: int | None = None
+        self.largest_prior = 0.0
+        self.dictionary: Dictionary | None = None
+        self.weights: Floats  # for the features, where it interpolates
+        self._forget()
+
+    def configure(self, stage: Stage) -> None:
+        super().configure(stage)
+        self.sigma = math.sqrt(self.white + self.sigma**2)
+        self.cells = self.cells or (stage.cells if stage.cells and stage.cells <= self.max_places else None)
+        self._forget()
+
+    def attach(self, problem: Problem) -> Fit | None:
+        if not problem.relabelled:
+            return None  # Labels that never change are best learned one at a time, as it does alone.
+        problem.inputs(default=Observation(bias=False))
+        stated = self.signal is not None and (self.noise is not None or self.white) and self.norm_bound
+        if stated and not problem.calibrated:
+            return Refitted(ExactKernel(self, problem), problem)
+        settings = {"kernel": self.signal, "noise": self.sigma if self.noise is not None or self.white else None}
+        settings |= {name: getattr(self, name) for name in ("norm_bound", "ridge", "max_places", "slack")}
+        return Refitted(AdaptiveKernel(**settings), problem)
+
+    def evidence(self, x: Any) -> float:
+        """The noise's variance over the posterior's: n after n labels of ``x``, and all but infinite for exact ones."""
+        vector = finite_vector("the input", x, self.dimension)
+        self.estimate(vector)
+        if self.dictionary is None:
+            return 0.0
+        unexplained = self._latest[1] ** 2
+        variance = unexplained + (0.0 if self.interpolates else self.model.ridge * self.model.leverage)
+        ridge = max(self.model.ridge, 10 * NUGGET * self.dictionary.prior)
+        return max(ridge / (variance + 1e-300) - ridge / (self.dictionary.prior + 1e-300), 0.0)
+
+    def estimate(self, x: Any) -> tuple[float, float]:
+        vector = finite_vector("the input", x, self.dimension)
+        dictionary = self.dictionary or Dictionary(self.signal, len(vector))
+        residual = dictionary.project(vector)
+        estimate = self._estimate(dictionary, residual)
+        self._latest = (vector.tobytes(), residual, estimate) if self.dictionary else None
+        return estimate
+
+    def update(self, x: Any, y: float) -> None:
+        vector, label = finite_vector("the input", x, self.dimension), finite_number("the label", y)
+        dictionary = self.dictionary = self.dictionary or Dictionary(self.signal, len(vector))
+        self.dimension = len(vector)
+        if not (self._latest and self._latest[0] == vector.tobytes()):
+            self.estimate(vector)
+        (_, residual, (centre, width)), self._latest = self._latest, None
+        self.largest_prior = max(self.largest_prior, dictionary.prior)
+        model = self.model
+        if self._is_new_place(dictionary, residual, width):
+            residual = dictionary.add(vector, residual, self.max_places)
+            if self.interpolates:
+                pivot = dictionary.lower[dictionary.size - 1, dictionary.size - 1]
+                self.weights = np.append(self.weights, (label - centre) / pivot)
+            elif dictionary.size > len(model.factor.work):
+                model.factor = model.factor.widened(min(2 * len(model.factor.work), self.max_places))
+        if self.interpolates:
+            refuted = self.audit and model.alarm.rings(0, label - centre, width, ROUNDING * self.tolerance)
+        else:
+            model.factor.dimension, model.x = dictionary.size, dictionary.features
+            refuted = model.update(label, model.norm_bound * residual) > 0
+        if refuted:
+            self.note_alarm(model.alarm.labels)
+            self._forget()
+
+    @property
+    def places(self) -> int:
+        """The size of the dictionary."""
+        return self.dictionary.size if self.dictionary else 0
+
+    @property
+    def full(self) -> bool:
+        """Whether the dictionary has reached ``max_places``."""
+        return self.places >= self.max_places
+
+    @property
+    def budget(self) -> float | None:
+        """The most λ that it can answer on ``cells`` distinct inputs. It ends with an alarm."""
+        if self.cells is None or self.cells > self.max_places or self.events:
+            return None
+        prior = self.largest_prior or 1.0
+        bias = self.model.norm_bound * math.sqrt(2 * NUGGET * prior)
+        if self.interpolates:
+            return self.cells if bias <= self.tolerance else None
+        return self.model.budget(self.cells, math.sqrt(prior), bias)
+
+    def _forget(self) -> None:
+        # After four alarms a wider norm has not helped, so it expects scatter.
+        self.interpolates = self.sigma == 0 and self.slack == 0 and self.ridge is None and len(self.events) < 4
+        self.dictionary = None
+        self.model = self.new_ellipsoid(16, 1.0)
+        self.model.factor.dimension = 0
+        self.weights = np.zeros(0)
+
+    def _estimate(self, dictionary: Dictionary, residual: float) -> tuple[float, float]:
+        features, bias = dictionary.features[: dictionary.size], self.model.norm_bound * residual
+        if self.interpolates:
+            return float(features @ self.weights), bias
+        self.model.x = dictionary.features
+        centre, width = self.model.estimate()
+        return centre, width + bias
+
+    def _is_new_place(self, dictionary: Dictionary, residual: float, width: float) -> bool:
+        if self.full or residual**2 <= 2 * NUGGET * dictionary.prior:
+            return False
+        if dictionary.size < (self.cells or EXACT_PLACES):
+            return True
+        # Approximation errors add up like sqrt(places) times their size, and must stay well below ε.
+        tolerated = self.tolerance / (8 * math.sqrt(dictionary.size))
+        return width > self.tolerance and self.model.norm_bound * residual > tolerated

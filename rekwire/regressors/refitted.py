@@ -1,0 +1,245 @@
+"""A regressor with the batch hook under an agent: one solver for each layer, made again as the data grow."""
+
+import math
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from rekwire._core.basics import Floats, grown
+from rekwire._core.fields import Fields, Views
+from rekwire._core.rows import ENDED, FIRST_ROW
+from rekwire._core.store import Transitions
+from rekwire.regressors.batch import Data, Moves, Targets
+from rekwire.regressors.fit import Answers, Fit
+from rekwire.regressors.problem import Problem
+
+GROWTH = 1.12  # A solver that can ``add`` is made again when the data have grown by this factor,
+NEW_GROUND = 300  # or after this many inputs with less than one label's evidence.
+WORK_PER_STEP = 200_000  # multiplications that backward passes may spend
+STAGE_WORK = 30_000  # what Python itself costs at each stage, in the same unit
+VARIANTS = 3
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class StoredData(Data):
+    """One layer of a store."""
+
+    def __init__(self, store: Transitions, layer: int, fit: "Refitted") -> None:
+        self.store, self.pairs, self.points = store, store.pairs_in(layer), fit.points
+        design, actions = fit.design, store.action[self.pairs]
+        self.group_count = store.actions if design.per_action else 1
+        self.groups, self.slots = (actions, 0 * actions) if design.per_action else (0 * actions, actions)
+        self.counts, self.problem, self.per_action = store.count[self.pairs], fit.problem, design.per_action
+        self.memory = {
+            name.partition(":")[2]: value for name, value in fit.used.items() if name.startswith(f"{layer}:")
+        }
+        self.variant, self.unknown_share = fit.variant / VARIANTS, float(fit.unknown_share)
+
+    @cached_property
+    def inputs(self) -> Any:  # type: ignore[override]
+        return self.points(self.store.row[self.pairs], self.slots)
+
+    @cached_property
+    def transitions(self) -> Moves | None:
+        from scipy.sparse import csr_array
+
+        if not self.per_action:
+            return None
+        store, used = self.store, slice(1, self.store.outcomes + 1)
+        outcomes = 1 + np.flatnonzero(np.isin(store.owner[used], self.pairs) & (store.successor[used] != ENDED))
+        owners, size = store.owner[outcomes], len(self.pairs)
+        rows, numbers = np.unique(np.append(store.row[self.pairs], store.successor[outcomes]), return_inverse=True)
+        shares = (store.weight[outcomes] / store.count[owners]).astype(np.float32)
+        matrix = csr_array((shares, (np.searchsorted(self.pairs, owners), numbers[size:])), (size, len(rows)))
+        return Moves(self.points(rows), numbers[:size], store.reward[self.pairs] / self.counts, matrix)
+
+
+class Refitted(Fit):
+    """The solvers, as of a point in the log, and each stage's weights.
+
+    Solvers are made on one BLAS thread: they are too small to gain from more, and results then never depend on it.
+    """
+
+    regressor: Any
+
+    online = False
+
+    def __init__(self, regressor: Any, problem: Problem, variant: int = 0) -> None:
+        super().__init__(problem)
+        self.regressor, self.variant, self.design, self.store.keeps_log = regressor, variant, problem.inputs(), True
+        self.premise = getattr(regressor, "premise", "")
+        if not self.premise:
+            self.heuristic = getattr(regressor, "heuristic", f"{type(regressor).__name__}'s width is a heuristic")
+        self.frugal = problem.strict or getattr(regressor, "frugal", False)
+        self.stale_after = 0.25 if problem.space.size else 6.0
+        self.solvers: list[Any] = [None] * problem.layers
+        self.weights: list[Any] = [None] * problem.facts.horizon
+        self.scatters, self.fitted_at, self.unknown_share = np.zeros(len(self.weights)), np.array(0), np.array(1.0)
+        self.new_ground = np.array(0)
+        self.memory, self.used = dict[str, Any](), dict[str, Any]()  # for the next solvers, and behind these
+        self.anchored, self.probes = False, dict[Any, Any]()
+
+    @property
+    def limit(self) -> float:
+        return min(super().limit, getattr(self.regressor, "max_inputs", math.inf) * self.store.layers)
+
+    @property
+    def variants(self) -> int:  # type: ignore[override]
+        return VARIANTS if self.anchored else 1
+
+    @property
+    def finding(self) -> str:  # type: ignore[override]
+        return next(filter(None, (getattr(solver, "finding", "") for solver in self.solvers)), "")
+
+    def points(self, rows: Any, slots: Any = slice(None)) -> Any:
+        return self.design.points(rows, slots, getattr(self.regressor, "takes_sparse", False))
+
+    def admit(self, row: int) -> None:
+        self.probes.pop(row, None)
+
+    def add(self, stage: int, row: int, action: int, reward: float, successor: int, values: Floats) -> None:
+        self.new_ground += self.store.novelty[self.store.pair(stage, row, action)] > 0.5
+        self._count(stage, row, action)
+
+    def _count(self, stage: int, row: int, action: int) -> None:
+        if hasattr(solver := self.solvers[stage % len(self.solvers)], "add"):
+            slot, group = (0, action) if self.design.per_action else (action, 0)
+            solver.add(self.points([row], [slot]), group)
+            self.probes.clear()
+
+    def prepare(self) -> bool:
+        logged, since = self.store.logged, self.store.logged - self.fitted_at
+        adds = all(hasattr(solver, "add") for solver in self.solvers) and not self.problem.space.size
+        if not since or (
+            adds and logged < GROWTH * self.fitted_at and self.new_ground <= NEW_GROUND * len(self.solvers)
+        ):
+            return False
+        self.unknown_share[...], self.used = self.new_ground / since, dict(self.memory)
+        self.fitted_at[...], self.new_ground[...] = logged, 0
+        self._factorize(self.store)
+        return True
+
+    def _factorize(self, store: Transitions) -> None:
+        self.data = [StoredData(store, layer, self) for layer in range(store.layers)]
+        with _blas().limit(limits=1):
+            self.solvers = [self.regressor.batch(data) if len(data.pairs) else None for data in self.data]
+        self.anchored = any(hasattr(solver, "anchors") for solver in self.solvers)
+        self.ones = [
+            None if self.anchored or solver is None else solver.solve(Targets(np.ones(len(data.pairs)), stage=None))
+            for solver, data in zip(self.solvers, self.data, strict=True)
+        ]
+        self.probes.clear()
+
+    def columns(self) -> int:
+        if not self.anchored:
+            return self.store.rows
+        return FIRST_ROW + max(solver.anchors.shape[0] for solver in self.solvers if solver)
+
+    def _anchors(self, stage: int) -> Any:
+        return getattr(self.solvers[stage % len(self.solvers)], "anchors", np.zeros((0, 0)))
+
+    def select(self, stage: int, answers: Answers) -> None:
+        if not self.anchored:
+            answers.select(self.store, stage)
+        else:
+            answers.size = self._anchors(stage - 1).shape[0]
+            answers.rows[: answers.size] = np.arange(FIRST_ROW, FIRST_ROW + answers.size)
+
+    def relabel(self, stage: int, values: Floats) -> None:
+        layer = stage % len(self.solvers)
+        if (solver := self.solvers[layer]) is None:
+            return
+        if self.anchored:
+            targets = Targets(None, values[stage + 1, FIRST_ROW : FIRST_ROW + solver.anchors.shape[0]], stage)
+        else:
+            data = self.data[layer]
+            targets = Targets(np.empty(len(data.pairs)), None, stage)
+            self.scatters[stage] = data.store.labels(data.pairs, values, stage, targets.labels)
+        self.weights[stage] = solver.solve(targets)
+
+    def estimate(self, stage: int, values: Floats, answers: Answers) -> None:
+        key = "frontier", answers.size
+        if answers.size and (key not in self.probes or len(self.solvers) > 1):
+            rows = answers.rows[: answers.size]
+            self.probes[key] = self._probe(stage, self._anchors(stage - 1) if self.anchored else self.points(rows))
+        if answers.size:
+            self._fill(stage, self.probes[key], answers)
+
+    def ask(self, stage: int, row: int, values: Floats, answers: Answers) -> None:
+        if row not in self.probes or len(self.solvers) > 1:
+            if not self.problem.space.size:
+                self.probes.clear()
+            self.probes[row] = self._probe(stage, self.points([row]))
+        answers.rows[0] = row
+        self._fill(stage, self.probes[row], answers)
+
+    def _probe(self, stage: int, inputs: Any) -> tuple[Any, Floats, Floats]:
+        layer = stage % len(self.solvers)
+        if self.solvers[layer] is None:
+            nothing = np.zeros((inputs.shape[0] // self.design.values.shape[1], self.store.actions))
+            return lambda _: (nothing, nothing + math.inf), nothing, nothing + 1
+        answer, evidence = self.solvers[layer].probe(inputs)
+        evidence = self._table(evidence)
+        return answer, evidence, np.ones_like(evidence) if self.anchored else self._table(answer(self.ones[layer])[0])
+
+    def _table(self, array: Any) -> Floats:
+        return np.ascontiguousarray(array, float).reshape(-1, self.store.actions)
+
+    def _fill(self, stage: int, probe: tuple[Any, Floats, Floats], answers: Answers) -> None:
+        answer, evidence, coverages = probe
+        centres, widths = map(self._table, answer(self.weights[stage]))
+        shaped = centres.shape == widths.shape == evidence.shape == coverages.shape and len(centres) <= len(
+            answers.rows
+        )
+        if not (shaped and answers.fill(centres, widths, evidence, coverages, self.scatters[stage])):
+            raise ValueError(
+                f"{type(self.regressor).__name__}'s solver must give finite centres, and widths and evidence that "
+                "are not negative, each as [input, group]"
+            )
+
+    def adapt(self, values: Floats, expected: Floats) -> None:
+        for layer, solver in enumerate(self.solvers):
+            if hasattr(solver, "adapt") and self.anchored:
+                stages = slice(1, -1) if len(self.solvers) == 1 and len(values) > 2 else slice(layer + 1, layer + 2)
+                anchors = slice(FIRST_ROW, FIRST_ROW + solver.anchors.shape[0])
+                with _blas().limit(limits=1):
+                    memory = solver.adapt(values[stages, anchors], expected[stages, anchors])
+                self.memory |= {f"{layer}:{name}": np.asarray(value, float) for name, value in memory.items()}
+
+    def cost(self, states: float) -> float:
+        width = self.columns() if self.anchored else self.design.values.shape[2]
+        inputs = states * self.store.actions + (not self.anchored) * self.store.pairs * len(self.weights) / len(
+            self.solvers
+        )
+        return (inputs * (width + 40) / (1 + 3 * self.anchored) + len(self.weights) * STAGE_WORK) / WORK_PER_STEP
+
+    def fork(self, problem: Problem, variant: int = 0) -> Fit:
+        fork = Refitted(self.regressor, problem, variant)
+        fork.memory = self.memory
+        return fork
+
+    def progress(self) -> Views:
+        names = ("fitted_at", "new_ground", "unknown_share")
+        return {name: getattr(self, name) for name in names}
+
+    def memories(self) -> dict[str, Any]:
+        return {"memory": self.memory, "used_memory": self.used}
+
+    def resume(self, fields: Fields, values: Floats) -> None:
+        fields.array("fitted_at", (), np.int64, self.store.logged + 1)
+        super().resume(fields, values)
+        self.memory, self.used = dict(fields.get("memory", dict)), dict(fields.get("used_memory", dict))
+        store, earlier = self.store, Transitions(self.store.layers, self.store.actions, self.store.rows)
+        earlier.replay(store, np.arange(1, self.fitted_at + 1), np.arange(store.rows))
+        self._factorize(earlier)
+        values = grown(values, self.columns(), axis=1)
+        for stage in range(len(self.weights)):
+            self.relabel(stage, values)
+        for pair in store.owner[store.log_outcome[self.fitted_at + 1 : store.logged + 1]]:
+            self._count(store.layer[pair], store.row[pair], store.action[pair])
