@@ -1,6 +1,7 @@
 """The classic learners against adversaries, and the checker against good and bad classes."""
 
 import math
+import pickle
 from typing import ClassVar
 
 import numpy as np
@@ -12,11 +13,14 @@ from sklearn.linear_model import Ridge
 import rekwire as rk
 from regressors.counting import Counting
 from regressors.lipschitz import Lipschitz
+from rekwire.envs import RiverSwim, SysAdmin
 from rekwire.regressors import (
     Coin,
     Dice,
     Enumeration,
     Estimator,
+    FactoredModel,
+    FlatModel,
     Kernel,
     Linear,
     Memorization,
@@ -26,7 +30,9 @@ from rekwire.regressors import (
     Tabular,
     Union,
 )
-from support import Mean
+from support import Mean, q_table
+
+pytestmark = pytest.mark.quick
 
 
 def play(learner, inputs, truth, label=None):
@@ -110,6 +116,26 @@ def test_a_partition_splits_delta():
     unknowns, worst = play(partition, range(600), lambda x: x % 3 / 2, lambda x: rng.random() < x % 3 / 2)
     assert unknowns == partition.budget == 3 * math.ceil(math.log(120) / 0.08)
     assert worst <= 0.2
+
+
+def flat_river():
+    return FlatModel(6, 2, m=3), RiverSwim()
+
+
+def factored_ring():
+    ring = SysAdmin(3, horizon=10)
+    return FactoredModel(ring.sizes, 4, ring.parents, ring.reward, m=3, shared_actions=True), ring
+
+
+@pytest.mark.parametrize("make", [flat_river, factored_ring])
+def test_a_pickled_model_learner_carries_on_as_the_original_does(make):
+    model, task = make()
+    rk.run(agent := rk.KwikRMax(model), task, episodes=1)
+    twin, before = pickle.loads(pickle.dumps(agent)), q_table(agent, task)
+    for each in (agent, twin):
+        rk.run(each, task, episodes=20)
+    assert np.array_equal(q_table(twin, task), q_table(agent, task))
+    assert not np.array_equal(q_table(twin, task), before)
 
 
 def test_the_lipschitz_plug_in_keeps_its_bound():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class FlatModel(Configured):
     ) -> None:
         self.states, self.actions = whole("states", states), whole("actions", actions)
         self.m, self.epsilon, self.delta = m, epsilon, delta
-        self.dice = Partition(lambda share: Dice(states + 1, epsilon, share, m), tuple, states * actions, delta)
-        self.rewards = np.zeros((states, actions))
+        self.dice = Partition(partial(Dice, self.states + 1, epsilon, m=m), tuple, self.states * self.actions, delta)
+        self.rewards = np.zeros((self.states, self.actions))
         self.budget = self.dice.budget
 
     def predict(self, pair: Pair) -> tuple[float, Floats] | None:
@@ -71,14 +71,10 @@ class FactoredModel(Configured):
 
     def _dice(self, variable: int) -> Partition:
         scopes = [tuple(self.parents(variable, action)) for action in range(self.actions)]
-        sizes, shared, m, epsilon = self.sizes, self.shared_actions, self.m, self.epsilon / len(self.sizes)
-
-        def part(x: tuple[Sequence[int], int]) -> tuple[object, ...]:
-            values, action = x
-            return scopes[action] if shared else action, *(values[parent] for parent in scopes[action])
-
+        sizes, shared = self.sizes, self.shared_actions
+        die = partial(Dice, sizes[variable], self.epsilon / len(sizes), m=self.m)
         parts = sum(math.prod(sizes[parent] for parent in scope) for scope in (set(scopes) if shared else scopes))
-        return Partition(lambda share: Dice(sizes[variable], epsilon, share, m), part, parts, self.delta / len(sizes))
+        return Partition(die, partial(_setting, scopes, shared), parts, self.delta / len(sizes))
 
     def predict(self, pair: Pair) -> tuple[float, Floats] | None:
         x, marginals = (np.unravel_index(pair[0], self.sizes), pair[1]), []
@@ -94,3 +90,9 @@ class FactoredModel(Configured):
         x = (np.unravel_index(pair[0], self.sizes), pair[1])
         for dice, value in zip(self.dice, np.unravel_index(outcome[1], self.sizes), strict=True):
             dice.update(x, int(value))
+
+
+def _setting(scopes: list[tuple[int, ...]], shared: bool, x: tuple[Sequence[int], int]) -> tuple[object, ...]:
+    """Which of a variable's dice is rolled: by the action, or its parents if ``shared``, and the parents' values."""
+    values, action = x
+    return scopes[action] if shared else action, *(values[parent] for parent in scopes[action])
