@@ -9,6 +9,7 @@ import numpy as np
 from rekwire._core.basics import Floats, TooLargeError, fraction, require_memory, whole
 from rekwire.envs.finite import FiniteMDP
 from rekwire.envs.model import Model
+from rekwire.envs.task import as_task
 from rekwire.features import Observation
 
 
@@ -125,8 +126,6 @@ class Rotated(FiniteMDP):
     """Any finite task, by default RiverSwim, with dense features: a fixed rotation of one-hot(s, a)."""
 
     def __init__(self, task: Any = None, seed: int = 0) -> None:
-        from rekwire.envs.task import as_task
-
         task = as_task(RiverSwim() if task is None else task)
         model = task.require_model("Rotated")
         phi = _rotation(model.states * model.actions, seed).reshape(model.states, model.actions, -1)

@@ -15,11 +15,12 @@ class FiniteMDP(gym.Env[int, int]):
 
     Args:
         transitions: Probabilities as ``[state, action, successor]``; a SciPy sparse matrix with a row for each
-            ``state * actions + action``; or a ``Model``, which then holds the rewards, start and noise as well.
-        rewards: As ``[state, action]`` or ``[state, action, successor]``.
+            ``state * actions + action``; a list of one sparse ``[state, successor]`` matrix for each action; or a
+            ``Model``, which then holds the rewards, start, endings and noise as well.
+        rewards: As ``[state, action]``, or for each transition, in any of the forms of the probabilities.
         horizon: The steps in an episode.
         start: The first state, or a distribution over states.
-        terminal: The states that end an episode on entry, as indices or a mask.
+        terminal: The states that end an episode on entry, as an index, indices or a mask. Their rows may be empty.
         reward_noise: The standard deviation of Gaussian noise on rewards: a number, or ``[state, action]``.
         features: φ(s, a) to go with the task, which agents use unless told otherwise.
 
@@ -42,6 +43,10 @@ class FiniteMDP(gym.Env[int, int]):
     ) -> None:
         if not isinstance(transitions, Model):
             transitions = Model.from_arrays(transitions, rewards, start, terminal, reward_noise)
+        elif rewards is not None or np.any(start) or np.size(terminal) or np.any(reward_noise):
+            raise ValueError(
+                "a Model holds its own rewards, start, terminal and reward_noise; leave them out, or pass arrays"
+            )
         self.model: Model = transitions
         self.horizon: int = whole("horizon", horizon)
         self.features: FeatureMap | None = None if features is None else as_features(features)

@@ -9,10 +9,11 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, as_array, fraction, require_memory, whole
 from rekwire._core.native import jit
+from rekwire.envs.arrays import ROUNDING, outcome_table
 
 
 class Model:
-    """Every outcome of every state and action.
+    """Every outcome of every state and action. It cannot be changed, as compiled code relies on its checks.
 
     Args:
         shape: The numbers of states and of actions.
@@ -23,9 +24,19 @@ class Model:
 
     def __init__(self, shape: tuple[int, int], outcomes: Any, start: Any = 0, reward_noise: Any = 0.0) -> None:
         self.states, self.actions = whole("states", shape[0]), whole("actions", shape[1])
-        table = as_array(outcomes).reshape(-1, 6)
-        if not np.isfinite(table).all() or (table[:, 2] < 0).any():
-            raise ValueError("probabilities must be finite and not negative, and rewards finite")
+        table, shape = as_array(outcomes), (self.states, self.actions)
+        if table.shape[-1:] != (6,):
+            raise ValueError(
+                f"outcomes has shape {table.shape}; "
+                "pass rows of (state, action, probability, successor, reward, terminated)"
+            )
+        table = table.reshape(-1, 6)
+        if len(wrong := np.flatnonzero(~np.isfinite(table).all(1) | (table[:, 2] < -ROUNDING))):
+            state, action, chance, _, reward, _ = table[wrong[0]]
+            raise ValueError(
+                f"state {state:.0f}, action {action:.0f} has an outcome with probability {chance} and reward {reward}; "
+                "every entry must be finite, and no probability negative"
+            )
         numbers = table[:, [0, 1, 3]]
         if (numbers % 1).any() or (numbers < 0).any() or (numbers >= (*shape, shape[0])).any():
             raise ValueError(f"an outcome names a state or action outside (states, actions) = {shape}")
@@ -34,39 +45,36 @@ class Model:
         order = np.argsort(pairs, kind="stable")
         table, pairs = table[order], pairs[order]
         totals = np.bincount(pairs, table[:, 2], self.states * self.actions)
-        if len(wrong := np.flatnonzero(abs(totals - 1) > 1e-5)):
+        if len(wrong := np.flatnonzero(abs(totals - 1) > ROUNDING)):
             state, action = divmod(int(wrong[0]), self.actions)
-            raise ValueError(f"the probabilities of state {state}, action {action} sum to {totals[wrong[0]]}, not 1")
+            raise ValueError(
+                f"the probabilities of state {state}, action {action} sum to {totals[wrong[0]]}, not 1; "
+                "only a state listed in terminal= may go without successors"
+            )
         self.offsets: Ints = np.searchsorted(pairs, np.arange(len(totals) + 1))
         self.probabilities: Floats = table[:, 2] / totals[pairs]
         self.successors: Any = table[:, 3].astype(np.int32)
         self.rewards: Floats = table[:, 4].copy()
         self.terminal = table[:, 5] != 0
-        self.noise: Floats = np.broadcast_to(as_array(reward_noise), shape).ravel().copy()
+        self.noise: Floats = _broadcast("reward_noise", as_array(reward_noise), shape).flatten()
         if not (np.isfinite(self.noise) & (self.noise >= 0)).all():
             raise ValueError("reward_noise must be finite and not negative")
         self.start = self._distribution(start)
         self.mean_rewards = np.bincount(pairs, self.probabilities * self.rewards).reshape(shape)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError(f"a Model's {name} cannot be replaced; build a new Model or FiniteMDP")
+        vars(self)[name] = _read_only(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The copy of a read-only array can be written to.
+        vars(self).update({name: _read_only(value) for name, value in state.items()})
+
     @classmethod
     def from_arrays(cls, transitions: Any, rewards: Any, start: Any = 0, terminal: Any = (), noise: Any = 0.0) -> Self:
         """See ``FiniteMDP``."""
-        rewards = as_array(rewards)
-        if rewards.ndim not in (2, 3):
-            raise ValueError(f"rewards has shape {rewards.shape}; pass (states, actions) or (states, actions, states)")
-        states, actions = rewards.shape[:2]
-        matrix = transitions if hasattr(transitions, "tocoo") else as_array(transitions)
-        if matrix.shape not in ((states, actions, states), (states * actions, states)):
-            raise ValueError(f"transitions has shape {matrix.shape}; rewards call for {(states, actions, states)}")
-        from scipy.sparse import coo_array
-
-        entries = coo_array(matrix.reshape(states * actions, states))
-        state, action = np.divmod(entries.row, actions)
-        reward = rewards[state, action] if rewards.ndim == 2 else rewards[state, action, entries.col]
-        ends = np.zeros(states, bool)
-        ends[np.asarray(terminal) if len(terminal) else []] = True
-        outcomes = np.column_stack([state, action, entries.data, entries.col, reward, ends[entries.col]])
-        return cls((states, actions), outcomes, start, noise)
+        return cls(*outcome_table(transitions, rewards, terminal), start, noise)
 
     @classmethod
     def from_table(cls, table: Any, start: Any) -> Self:
@@ -94,12 +102,12 @@ class Model:
     def cumulative(self) -> Floats:
         """Each outcome's probability, plus those before it for the same state and action."""
         sums = np.cumsum(self.probabilities)
-        return sums - np.repeat(np.append(0.0, sums)[self.offsets[:-1]], np.diff(self.offsets))
+        return _read_only(sums - np.repeat(np.append(0.0, sums)[self.offsets[:-1]], np.diff(self.offsets)))
 
     @cached_property
     def aliases(self) -> tuple[Floats, Ints]:
         """Walker's alias tables, which sample an outcome in constant time."""
-        return alias_tables(self.offsets, self.probabilities)
+        return _read_only(alias_tables(self.offsets, self.probabilities))
 
     @cached_property
     def digest(self) -> str:
@@ -119,6 +127,9 @@ class Model:
 
     def backup(self, values: Floats) -> Floats:
         """E[r + ``values``(s′)] as ``[state, action]``, where an ending is worth 0."""
+        values = np.array(as_array(values))
+        if values.shape != (self.states,):
+            raise ValueError(f"values has shape {values.shape}; pass one for each of the {self.states} states")
         onward = _expect(self.offsets, self.probabilities, self.successors, self.terminal, values)
         return self.mean_rewards + onward.reshape(self.states, self.actions)
 
@@ -135,9 +146,7 @@ class Model:
         """Values as ``[stage, state]``, for ``policy(state, stage)`` or a table of actions that broadcasts so."""
         if callable(policy):
             policy = [[policy(state, stage) for state in range(self.states)] for stage in range(horizon)]
-        actions = np.broadcast_to(policy, (horizon, self.states))
-        if not np.issubdtype(actions.dtype, np.integer) or actions.min() < 0 or actions.max() >= self.actions:
-            raise ValueError(f"a policy's actions must be whole numbers from 0 to {self.actions - 1}")
+        actions = self._actions(policy, (horizon, self.states))
         values = np.zeros((horizon + 1, self.states))
         for stage in reversed(range(horizon)):
             values[stage] = self.backup(values[stage + 1])[np.arange(self.states), actions[stage]]
@@ -158,18 +167,39 @@ class Model:
         from scipy.sparse import csr_array, diags_array, eye_array
         from scipy.sparse.linalg import spsolve
 
-        pairs = np.arange(self.states) * self.actions + policy
+        pairs = np.arange(self.states) * self.actions + self._actions(policy, (self.states,))
         entries = (self.probabilities * ~self.terminal, self.successors, self.offsets)
         moves = csr_array(entries, shape=(self.states * self.actions, self.states))[pairs]
         discounts = np.where(stops, 0.0, np.full(self.states, fraction("gamma", gamma)))
         system = eye_array(self.states) - diags_array(discounts) @ moves
         return np.atleast_1d(spsolve(system.tocsc(), np.where(stops, payoffs, self.mean_rewards.ravel()[pairs])))
 
+    def _actions(self, policy: Any, shape: tuple[int, ...]) -> Ints:
+        actions = _broadcast("the policy", np.asarray(policy), shape)
+        if not np.issubdtype(actions.dtype, np.integer) or ((actions < 0) | (actions >= self.actions)).any():
+            raise ValueError(f"a policy's actions must be integers from 0 to {self.actions - 1}")
+        return actions.astype(np.int64, copy=False)
+
     def _distribution(self, start: Any) -> Floats:
         weights = (np.arange(self.states) == start) * 1.0 if np.ndim(start) == 0 else as_array(start)
-        if weights.shape != (self.states,) or not (weights >= 0).all() or not abs(weights.sum() - 1) < 1e-5:
-            raise ValueError(f"start must be one of the {self.states} states, or a distribution over them")
+        if weights.shape != (self.states,) or not (weights.min() >= -ROUNDING and abs(weights.sum() - 1) < ROUNDING):
+            raise ValueError(f"start={start!r} must be one of the {self.states} states, or a distribution over them")
+        weights = np.maximum(weights, 0.0)
         return weights / weights.sum()
+
+
+def _read_only(value: Any) -> Any:
+    for array in value if isinstance(value, tuple) else [value]:
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+    return value
+
+
+def _broadcast(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {array.shape}; pass one that broadcasts to {shape}") from None
 
 
 @jit
