@@ -14,6 +14,7 @@ from gymnasium import spaces
 from rekwire._core.basics import Floats, Saved, as_array, finite_vector
 
 MAX_NUMBERED_STATES = 10_000_000
+LARGEST_ENTRY = 1e100  # Learners sum products of entries, which must stay finite.
 State = Annotated[Any, int]  # an int or a vector, as the space decides; in compiled code, always an int
 
 
@@ -91,9 +92,20 @@ class Space(Saved):
     def _flat(self, observation: Any) -> Floats:
         try:
             flat = _flatten(self.layout, observation)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
             raise ValueError(f"observation {observation!r} does not fit the env's observation_space") from error
-        return finite_vector("the observation", flat, len(self.low))
+        return moderate("the observation", finite_vector("the observation", flat, len(self.low)))
+
+
+def moderate(name: str, values: Floats) -> Floats:
+    """``values``, if every one is a number within ``LARGEST_ENTRY`` of 0."""
+    # This runs at every step, and one dot product, which settles nearly every case, is the cheapest test.
+    if not np.vdot(values, values) < LARGEST_ENTRY**2 and len(wrong := values[~(abs(values) <= LARGEST_ENTRY)]):
+        raise ValueError(
+            f"{name} has the entry {wrong[0]}, but sums of squares must stay finite; "
+            f"rescale or clip it to a number of at most {LARGEST_ENTRY} in size"
+        )
+    return values
 
 
 def _describe(space: spaces.Space, bounds: list[tuple[Any, Any, bool]]) -> list[Any]:

@@ -1,14 +1,17 @@
 """Tables, functions, scikit-learn transformers and torch modules as feature maps."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, as_array, finite_vector
+from rekwire._core.basics import Floats, Ints, as_array, finite_vector
 from rekwire.features.base import FeatureMap, Sparse, StateFeatures
-from rekwire.spaces import State
+from rekwire.spaces import State, moderate
 
 BATCH = 64
+FIT_POINTS = 1000
+MAX_FIT_POINTS = 100_000
 
 
 class DenseFeatures(FeatureMap):
@@ -31,6 +34,7 @@ class Table(DenseFeatures):
         self.table = np.array(as_array(table))
         if self.table.ndim != 3 or not np.isfinite(self.table).all():
             raise ValueError("a feature table must be finite, with shape (states, actions, dimension)")
+        moderate("the feature table", self.table)
         self.dimension, self.cells = self.table.shape[2], len(self.table)
         self.norm = float(np.linalg.norm(self.table, axis=2).max()) or None
 
@@ -63,16 +67,11 @@ class Function(DenseFeatures):
         return np.array(rows)
 
 
-class _ModelFeatures(StateFeatures):
-    def checked(self, values: Any) -> tuple[None, Floats]:
-        size = self.dimension and self.dimension // self.space.actions
-        return None, finite_vector("the feature vector", as_array(values).ravel(), size)
-
-
-class Transformer(_ModelFeatures):
+class Transformer(StateFeatures):
     """A scikit-learn transformer of the flattened observation.
 
-    If it is not fitted yet, a copy is fitted on 1,000 seeded, uniform points of the observation space.
+    If it is not fitted yet, a copy is fitted on seeded, uniform points of the observation space. In a discrete
+    space they include every state, or else every value of each coordinate, where 100,000 points are enough for that.
     """
 
     _model: Any = None
@@ -80,46 +79,60 @@ class Transformer(_ModelFeatures):
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
 
-    def encode(self, state: State) -> tuple[None, Floats]:
-        values = self._fitted().transform(self.space.vector(state)[None])
-        return self.checked(values.toarray() if hasattr(values, "toarray") else values)
+    def encode(self, state: State) -> tuple[Ints | None, Floats]:
+        inputs = self.space.vector(state)[None]
+        if self._model is None:
+            self._model = self._fitted(inputs)
+        # A copy, since a transformer may work in place.
+        output = self._model.transform(inputs.copy())
+        if not hasattr(output, "toarray"):
+            return None, as_array(output).ravel()
+        values = output.toarray().ravel()
+        self.dimension = self.space.actions * len(values)
+        return np.flatnonzero(values), values[values != 0]
 
     def prepare(self) -> None:
         self._model = None
-        self._fitted()
 
-    def _fitted(self) -> Any:
-        if self._model is not None:
-            return self._model
+    def _fitted(self, inputs: Floats) -> Any:
         from sklearn.base import clone
-        from sklearn.exceptions import NotFittedError
         from sklearn.utils.validation import check_is_fitted
 
         from rekwire.regressors.adapters import seeded
 
         try:
             check_is_fitted(self.transformer)
-            self._model = self.transformer
-        except NotFittedError:
-            self._model = seeded(clone(self.transformer)).fit(self._sample())
-        return self._model
+            # That asks only a pipeline's last step, which may be stateless.
+            self.transformer.transform(inputs.copy())
+        except AttributeError:  # NotFittedError is one, and a step that does not check raises a plain one.
+            return seeded(clone(self.transformer)).fit(self._sample())
+        return self.transformer
 
     def _sample(self) -> Floats:
-        space = self.space
+        space, rng = self.space, np.random.default_rng(0)
         if len(unbounded := np.flatnonzero(~np.isfinite(space.high - space.low))):
             raise ValueError(
                 f"{self.transformer!r} is not fitted, and dimensions {unbounded.tolist()} of the observations have "
                 "no bounds to sample from; fit it on observations first"
             )
-        points = np.random.default_rng(0).uniform(space.low, space.high + space.discrete, (1000, len(space.low)))
+        if space.size and space.size <= MAX_FIT_POINTS:
+            states = np.array([space.vector(state) for state in range(space.size)])
+            # Repeated, as some transformers need more points than a small space has.
+            return np.tile(states, (math.ceil(FIT_POINTS / space.size), 1))
+        counts = space.high - space.low + 1
+        if space.discrete and counts.max() <= MAX_FIT_POINTS:
+            shares = np.linspace(0, 1, max(FIT_POINTS, int(counts.max())))[:, None]
+            return space.low + rng.permuted(np.rint(shares * (counts - 1)), axis=0)
+        points = rng.uniform(space.low, space.high + space.discrete, (FIT_POINTS, len(space.low)))
         return np.floor(points) if space.discrete else points
 
 
-class Network(_ModelFeatures):
+class Network(StateFeatures):
     """A torch module that maps a batch of observations to a batch of features.
 
     It runs on the module's device, in evaluation mode and without gradients. One pass serves every action
-    and, on a finite task, a whole batch of states.
+    and, on a finite task, a whole batch of states. It gets floats, or integers if the observations are discrete
+    and it refuses floats, as ``nn.Embedding`` does.
     """
 
     _batches: dict[int, Floats] | None = None
@@ -129,12 +142,12 @@ class Network(_ModelFeatures):
 
     def encode(self, state: State) -> tuple[None, Floats]:
         if self.space.size is None:
-            return self.checked(self.batch([state])[0])
+            return None, self.batch([state])[0]
         first = state - state % BATCH
         self._batches = self._batches or {}
         if first not in self._batches:
             self._batches[first] = self.batch(list(range(first, min(first + BATCH, self.space.size))))
-        return self.checked(self._batches[first][state - first])
+        return None, self._batches[first][state - first]
 
     def prepare(self) -> None:
         self._batches = None
@@ -150,10 +163,19 @@ class Network(_ModelFeatures):
         modes = [(module, module.training) for module in self.module.modules()]
         try:
             with torch.no_grad():
-                return as_array(self.module.eval()(inputs.to(like.device, like.dtype))).reshape(len(states), -1)
+                return as_array(self._forward(inputs, like)).reshape(len(states), -1)
         finally:
             for module, training in modes:
                 module.training = training
+
+    def _forward(self, inputs: Any, like: Any) -> Any:
+        module = self.module.eval()
+        try:
+            return module(inputs.to(like.device, like.dtype))
+        except (IndexError, RuntimeError):  # A module does not declare the type of its input.
+            if not self.space.discrete:
+                raise
+            return module(inputs.long().to(like.device))
 
 
 def as_features(features: Any) -> FeatureMap:
