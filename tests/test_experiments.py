@@ -32,7 +32,7 @@ def test_tensorboard_holds_the_result(tmp_path):
     assert all(tag in manual for tag in logged if not tag.startswith("lambda/"))
 
 
-def test_case_14_a_long_horizon(tmp_path):
+def test_a_long_horizon_is_logged_in_bands(tmp_path):
     result = rk.run(rk.Rekwire(), CombinationLock(500), episodes=3, logdir=tmp_path)
     bands = [points[-1][1] for tag, points in scalars(tmp_path).items() if tag.startswith("lambda/")]
     assert (len(bands), sum(bands)) == (32, result.unknowns.sum())
@@ -42,7 +42,7 @@ def test_case_14_a_long_horizon(tmp_path):
     )
 
 
-def test_case_22_a_folder_holds_one_run(tmp_path):
+def test_a_folder_holds_one_run(tmp_path):
     rk.run(agent := rk.Rekwire(), Fork(), episodes=5, logdir=tmp_path)
     rk.run(agent, Fork(), episodes=5, logdir=tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
@@ -69,7 +69,7 @@ def all_returns(table):
     return [run.returns.tolist() for runs in table.results.values() for run in runs]
 
 
-def test_case_6_seeds_decide_everything():
+def test_seeds_decide_everything():
     np.random.seed(1), random.seed(1)  # noqa: NPY002
     states = np.random.get_state()[1].tolist(), random.getstate()  # noqa: NPY002
     task, agents = gym.make("FrozenLake-v1", max_episode_steps=10), local_agents()
@@ -118,14 +118,15 @@ class FailsOnce(Walk):
         return super().reset(seed=seed)
 
 
-def test_case_15_a_failed_worker_loses_nothing_else(tmp_path):
+def test_a_failed_worker_loses_nothing_else(tmp_path):
     task = FailsOnce()
     task.facts_file = str(tmp_path / "crashed")
     with pytest.raises(OSError, match="simulator crashed") as caught:
         rk.compare({"a": rk.Rekwire()}, task, episodes=20, seeds=3, logdir=tmp_path)
     assert [run.record["seed"] for run in caught.value.table.results["a"]] == [1, 2]
     assert len(scalars(tmp_path / "a" / "seed_0")["episode/return"]) == 5
-    assert len(rk.compare({"a": rk.Rekwire()}, task, episodes=20, seeds=3, logdir=tmp_path).results["a"]) == 3
+    with pytest.warns(UserWarning, match="left no checkpoint"):
+        assert len(rk.compare({"a": rk.Rekwire()}, task, episodes=20, seeds=3, logdir=tmp_path).results["a"]) == 3
     assert len(scalars(tmp_path / "a" / "seed_0")["episode/return"]) == 20
 
 
@@ -139,7 +140,18 @@ def test_statistics_by_hand():
     assert "-50 (17)" in str(table)
 
 
-def test_case_23_names_stay_text(tmp_path):
+def test_the_table_says_where_optimism_differs():
+    agents = {"a": rk.Rekwire(), "b": rk.Rekwire(), "q": rk.QLearning()}
+    table = rk.compare(agents, RiverSwim(), episodes=5, seeds=2)
+    assert "optimism" not in str(table)
+    for name, optimism in (("a", "graded"), ("b", "cap")):
+        for run in table.results[name]:
+            run.settings["optimism"], run.guarantee = optimism, ("assumed", "calibrated")[run.record["seed"]]
+    assert "optimism too (a: graded; b: cap)" in str(table)
+    assert str(table).splitlines()[1].endswith("calibrated")
+
+
+def test_names_stay_text(tmp_path):
     names = ["../x", "=1+1", "<b>λ</b>", "$\\bad$", "_x", ".."]
     table = rk.compare({name: rk.Rekwire() for name in names}, Fork(), episodes=5, seeds=2, logdir=tmp_path / "runs")
     assert os.listdir(tmp_path) == ["runs"]
@@ -180,7 +192,7 @@ def test_the_main_job_on_the_lake(tmp_path):
     assert rk.Task("FrozenLake-v1").policy_value(rk.load(tmp_path / "runs" / "lake").act) > 0.72
 
 
-def test_case_24_a_pipe_that_is_not_utf_8():
+def test_output_survives_a_pipe_that_is_not_utf_8():
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     printed = rekwire(
         "run", "envs/four_rooms.py:FourRooms(slip=0)", "--agent", "RMax(m=1)", "--episodes", 200, env=env, cwd=ROOT
@@ -225,7 +237,7 @@ def test_bad_settings_in_words(words, message):
         make_agent(*words)
 
 
-def test_case_17_nowhere_to_cache(tmp_path):
+def test_the_loop_compiles_with_nowhere_to_cache(tmp_path):
     # A file in the place of the folders stops even root from writing there.
     (blocked := tmp_path / "file").touch()
     env = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))

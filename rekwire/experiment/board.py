@@ -13,6 +13,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rekwire._core.basics import Ints
 from rekwire.experiment import pictures
+from rekwire.experiment.folder import naming
 from rekwire.experiment.result import Result, stage_bands
 
 MAX_STAGE_TAGS = 32
@@ -23,8 +24,11 @@ class Board:
 
     def __init__(self, folder: Path, horizon: int, episode: int) -> None:
         # Loaders read files in the order of their names, which a timestamp would not fix within one second.
-        number = len(list(folder.glob("events.out.tfevents.*")))
-        self.writer = RecordWriter((folder / f"events.out.tfevents.{number:06}").open("xb"))
+        number = 1 + max(
+            (int(path.name[-6:]) for path in folder.glob("events.out.tfevents." + "[0-9]" * 6)), default=-1
+        )
+        self.path = folder / f"events.out.tfevents.{number:06}"
+        self.writer = RecordWriter(self.path.open("xb"))
         self.write(Event(file_version="brain.Event:2"))
         # This makes loaders drop what an earlier attempt logged beyond the checkpoint.
         self.write(Event(step=episode + 1, session_log=SessionLog(status=SessionLog.START)))
@@ -41,7 +45,8 @@ class Board:
 
     def write(self, event: Any) -> None:
         event.wall_time = time.time()
-        self.writer.write(event.SerializeToString())
+        with naming(self.path):
+            self.writer.write(event.SerializeToString())
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         event = Event(step=step)
@@ -103,7 +108,9 @@ class Board:
         self.write(Event(summary=hparams_pb(simple)))
 
     def flush(self) -> None:
-        self.writer.flush()
+        with naming(self.path):
+            self.writer.flush()
 
     def close(self) -> None:
-        self.writer.close()
+        with naming(self.path):
+            self.writer.close()

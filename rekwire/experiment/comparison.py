@@ -2,18 +2,21 @@
 
 import csv
 import os
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rekwire.experiment.folder import naming
 from rekwire.experiment.result import Result, plain
 
-GUARANTEES = ("none", "assumed", "proved")
+GUARANTEES = ("none", "calibrated", "assumed", "proved")
 
 
 class Statistic(NamedTuple):
-    """A metric over seeds: its interquartile mean, a 95% bootstrap interval for that, and the worst seed."""
+    """A metric over seeds: its interquartile mean, a 95% bootstrap interval for that or NaN, and the worst seed."""
 
     iqm: float
     low: float
@@ -29,14 +32,31 @@ def interquartile_mean(values: Any, axis: int = 0) -> Any:
     return trim_mean(values, 0.25, axis=axis)
 
 
-def bootstrap_interval(values: Any, resamples: int = 2000) -> tuple[Any, Any]:
-    """A 95% percentile interval for the interquartile mean over the first axis. One run gives no interval."""
+def bootstrap_interval(runs: list[Result], values: Any, resamples: int = 2000) -> tuple[Any, Any]:
+    """A 95% percentile interval for the interquartile mean of ``values``, which has a row for each run.
+
+    It is NaN for one run, and for copies.
+    """
+    from scipy.stats import bootstrap
+
     values = np.asarray(values, dtype=float)
-    if len(values) < 2:
+    if len(runs) < 2 or copies(runs):
         return values[0] * np.nan, values[0] * np.nan
-    picks = np.random.default_rng(0).integers(len(values), size=(resamples, len(values)))
-    low, high = np.percentile(interquartile_mean(values[picks], axis=1), [2.5, 97.5], axis=0)
+    # ``random_state`` is the name that every supported SciPy knows.
+    options = {"n_resamples": resamples, "method": "percentile", "random_state": np.random.default_rng(0)}
+    low, high = bootstrap((values,), interquartile_mean, **options).confidence_interval
     return low, high
+
+
+def copies(runs: list[Result]) -> str:
+    """Why these runs are not independent samples, or nothing if they may be."""
+    streams = Counter(stream for run in runs for stream in (run.unseeded or {}).items())
+    if shared := [name for (name, _), count in streams.items() if count > 1]:
+        return f"its seeds are copies: they drew the same numbers from {shared[0]}, which reset(seed) does not seed"
+    series = ("returns", "lengths", "episode_unknowns", "regret")
+    if runs[1:] and all(np.array_equal(getattr(run, name), getattr(runs[0], name)) for run in runs for name in series):
+        return "its seeds are copies: all gave the same returns and λ, as a deterministic task and agent would"
+    return ""
 
 
 @dataclass(repr=False)
@@ -59,9 +79,24 @@ class Comparison:
             for metric in rows[0] if rows else ():
                 values = np.array([row[metric] for row in rows])
                 worst = values.argmin() if metric == "return" else values.argmax()
-                numbers = (interquartile_mean(values), *bootstrap_interval(values), values[worst])
+                numbers = (interquartile_mean(values), *bootstrap_interval(runs, values), values[worst])
                 table[name][metric] = Statistic._make([*map(float, numbers), runs[worst].record["seed"]])
         return table
+
+    def notes(self) -> list[str]:
+        """What a reader of the table must know: missing intervals, seeds that do not repeat, unequal optimism."""
+        notes, optimism = [], {}
+        for name, runs in self.results.items():
+            if reason := copies(runs):
+                notes.append(f"{name} has no interval, as {reason}")
+            if drawn := sorted({generator for run in runs for generator in run.unseeded or ()}):
+                notes.append(f"{name} drew from {' and '.join(drawn)}, so a seed does not repeat its run")
+            if used := sorted({run.settings["optimism"] for run in runs if run.settings.get("optimism")}):
+                optimism[name] = " or ".join(used)
+        if len(set(optimism.values())) > 1:
+            each = "; ".join(f"{name}: {used}" for name, used in optimism.items())
+            notes.append(f"the agents differ in optimism too ({each})")
+        return notes
 
     def to_dict(self) -> dict[str, Any]:
         """The statistics and every result, as data that JSON can hold."""
@@ -69,11 +104,13 @@ class Comparison:
             name: {metric: each._asdict() for metric, each in row.items()} for name, row in self.statistics().items()
         }
         results = {name: [run.to_dict() for run in runs] for name, runs in self.results.items()}
-        return {"statistics": plain(statistics), "results": results}
+        return {"statistics": plain(statistics), "notes": self.notes(), "results": results}
 
     def to_csv(self, path: str | os.PathLike[str], *, per_episode: bool = False) -> None:
         """Write one row for each run, or for each episode. A name that starts like a formula gets a leading ``'``."""
-        with open(path, "w", newline="", encoding="utf-8") as file:
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with naming(path), path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
             columns = ["episode", "return", "regret", "unknowns", "steps"]
             writer.writerow(["agent", "seed", *(columns if per_episode else ["episodes", *columns[1:], "guarantee"])])
@@ -99,7 +136,7 @@ class Comparison:
                     ]
                 )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), *self.notes()])
 
 
 def _rows(run: Result, per_episode: bool) -> Any:

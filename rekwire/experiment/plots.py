@@ -38,7 +38,7 @@ def stage_unknowns(results: Results, ax: Any = None, *, budgets: bool = False) -
     ax, lines = _axes(ax), {}
     for name, runs in _named(results).items():
         stages = np.arange(len(runs[0].unknowns))
-        lines[name] = _band(ax, stages, np.array([run.unknowns for run in runs]))
+        lines[name] = _band(ax, runs, stages, np.array([run.unknowns for run in runs]))
         if budgets and runs[0].budgets is not None:
             (lines[f"{name}: budget"],) = ax.plot(stages, runs[0].budgets, "--", color=lines[name].get_color())
             ax.set_yscale("symlog")
@@ -84,13 +84,13 @@ def _curves(results: Results, series: Callable[[Result], Any], label: str, ax: A
         ends = np.unique(np.linspace(0, episodes, MAX_POINTS + 1).astype(int))
         totals = np.array([np.append(0.0, np.cumsum(series(run)))[ends] for run in runs])
         values = totals[:, 1:] if cumulative else np.diff(totals) / np.diff(ends)
-        lines[name] = _band(ax, runs[0].first_episode + ends[1:], values)
+        lines[name] = _band(ax, runs, runs[0].first_episode + ends[1:], values)
     return _finish(ax, lines, "episode", label)
 
 
-def _band(ax: Any, x: Any, values: Floats) -> Any:
+def _band(ax: Any, runs: list[Result], x: Any, values: Floats) -> Any:
     (line,) = ax.plot(x, interquartile_mean(values))
-    ax.fill_between(x, *bootstrap_interval(values, 500), color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.fill_between(x, *bootstrap_interval(runs, values, 500), color=line.get_color(), alpha=0.2, linewidth=0)
     return line
 
 

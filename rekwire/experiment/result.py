@@ -22,7 +22,7 @@ class Result(Saved):
         unknowns: λ on the actions taken, one total for each stage.
         budgets, total_budget: The theory's bounds on the agent's lifetime λ, where there are any.
         budget: Your own λ budget, if you set one.
-        guarantee, reason: ``"proved"``, ``"assumed"`` or ``"none"``, and why.
+        guarantee, reason: ``"proved"``, ``"assumed"``, ``"calibrated"`` or ``"none"``, and why.
         settings: The learner's settings as it came to use them; those that vary by stage are for the first.
         events: Premises refuted and limits reached, over the agent's lifetime.
         first_episode: How many episodes the agent had played before these.
@@ -31,6 +31,7 @@ class Result(Saved):
         cuts: Episodes that the env truncated before the horizon.
         compiled: Whether the episode loop ran compiled.
         record: The agent, task, seed and versions, to repeat the run by.
+        unseeded: The generators that the run drew from and its seed did not decide, each with its first state.
     """
 
     returns: Floats
@@ -53,6 +54,7 @@ class Result(Saved):
     compiled: bool
     seconds: float
     record: dict[str, Any]
+    unseeded: dict[str, str] | None = None
 
     @property
     def episodes(self) -> int:

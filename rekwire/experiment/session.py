@@ -1,12 +1,14 @@
-"""A run in progress: episodes in short chunks, with logging, checkpoints and Ctrl-C in between."""
+"""A run in progress: episodes in short chunks, with logging, checkpoints and signals in between."""
 
 import math
 import os
 import re
 import signal
-import threading
 import time
+import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +16,17 @@ import numpy as np
 from rekwire.agents import Agent
 from rekwire.agents.loop import Episodes
 from rekwire.envs.task import Task
-from rekwire.experiment.folder import Folder
-from rekwire.experiment.identity import fingerprint, versions
+from rekwire.experiment.folder import Folder, locked
+from rekwire.experiment.identity import versions
+from rekwire.experiment.provenance import Meeting
 from rekwire.experiment.result import Result
+from rekwire.experiment.signals import ENDING, HeldSignals
 
 CHUNK_SECONDS = 0.02
+CHECKPOINT_SECONDS = 120.0
+
+# Asked between chunks. It is how ``compare`` stops the runs in other processes.
+should_stop: ContextVar[Callable[[], bool]] = ContextVar("should_stop", default=lambda: False)
 
 
 class Session:
@@ -41,74 +49,111 @@ class Session:
         self.agent, self.task, self.checkpoint_every, self.budget = agent, task, checkpoint_every, budget
         name = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(agent))
         self.record = {"agent": name, "task": task.describe(), "seed": seed, "versions": versions()}
-        self.folder, self.resumes, earlier = None, resume, None
+        self.folder, earlier = None, None
         if logdir is not None:
-            self.folder = Folder(logdir, self.record | {"fingerprint": fingerprint(agent)})
-            self.folder.claim(agent, resume)
-            earlier = self.folder.restore(agent, task.features) if resume else None
+            self.folder = Folder(logdir, self.record, agent, task)
+            with locked(self.folder.path):
+                self.folder.claim(resume)
+                earlier = self.folder.restore() if resume and self.folder.checkpoint.exists() else None
         self.learner = agent.bind(task)
+        self.meeting = Meeting(agent, task)
         self.loop = Episodes(self.learner, agent.ledger, task, seed, compiled)
         self.first_episode, self.started, self.chunk = agent.episodes, time.perf_counter(), 1
+        self.saved_at = self.started
         if earlier:
             self.loop.continue_from(earlier)
             self.first_episode, self.started = earlier.first_episode, self.started - earlier.seconds
+            self.meeting.unseeded.drawn |= earlier.unseeded or {}
+        elif self.folder and self.folder.held and not self.folder.continues:
+            lost = f"the run in {self.folder.path} left no checkpoint, so this starts from episode {agent.episodes}"
+            agent.ledger.note("note", lost)
+            warnings.warn(lost, stacklevel=3)
         self.unknowns_before = agent.unknowns - self.loop.unknowns
         self.logbook: Any = None
-        self.between_episodes = False
+        self.between_episodes, self.saves_at_end = False, bool(checkpoint_every or resume)
+        # With nowhere to save, only Ctrl-C has a reason to wait: it leaves the agent whole.
+        self.signals = HeldSignals(ENDING if self.folder else (signal.SIGINT,), self._halt)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(self.signals)
             if self.folder:
                 from rekwire.experiment.logbook import Logbook
 
-                self.folder.mark(self.agent)
+                stack.enter_context(self.folder.writing())
+                self.folder.mark(self.meeting.record)
                 self.logbook = Logbook(self.folder.path, self.loop, self.learner, self.unknowns_before, self.budget)
                 stack.callback(self.logbook.board.close)
-            if (
-                threading.current_thread() is threading.main_thread()
-                and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-            ):
-                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._interrupt))
             self.cleanup = stack.pop_all()
         self.between_episodes = True
         return self
 
-    def _interrupt(self, *_: Any) -> None:
-        """The first Ctrl-C lets the episode end, so that the checkpoint is whole. The second does not."""
-        if self.loop.halted:
-            raise KeyboardInterrupt
-        self.loop.halted = True
+    def _halt(self) -> None:
+        """Let the episode end, so that the checkpoint is whole."""
+        self.loop.halted = self.saves_at_end = True
 
     def advance(self, episodes: float, steps: float = math.inf, unknowns: float = math.inf, tick: Any = None) -> None:
         """Play until the result has that many episodes, steps or λ, whichever comes first."""
         loop, ledger = self.loop, self.agent.ledger
         while loop.count < episodes and loop.steps < steps and loop.total_unknowns < unknowns:
-            if self.loop.halted:
-                raise KeyboardInterrupt
+            self._heed_signals()
             stop = ledger.episode + min(self.chunk, episodes - loop.count)
             if every := self.checkpoint_every:
                 stop = min(stop, (ledger.episode // every + 1) * every)
             count, clock, self.between_episodes = int(stop) - ledger.episode, time.perf_counter(), False
-            loop.play(count, steps, unknowns)
+            with self.meeting.playing():
+                loop.play(count, steps, unknowns)
             self.between_episodes = True
             # The clock only decides how often Python gets a turn. Learning is the same for any chunks.
             self.chunk = min(
                 max(int(count * CHUNK_SECONDS / (time.perf_counter() - clock + 1e-9)), 1), 4 * self.chunk, 1 << 20
             )
             if self.logbook:
-                self.logbook.catch_up()
+                self._log()
             if every and ledger.episode % every == 0:
                 self.checkpoint()
+            elif time.perf_counter() - self.saved_at > CHECKPOINT_SECONDS:
+                self._checkpoint_unasked()
             if tick:
                 tick(loop.count, loop.steps)
 
+    def _heed_signals(self) -> None:
+        if self.signals.fatal:
+            raise SystemExit  # It only unwinds: ``__exit__`` saves, and then the signal ends the process.
+        if self.loop.halted:
+            self.loop.halted = False
+            # The program's own handler may return, raise or end the process at once.
+            self._checkpoint_unasked()
+            self.signals.deliver()
+        if should_stop.get()():
+            self.saves_at_end = True
+            raise InterruptedError("a signal stopped the run; the same call carries on from its checkpoint")
+
+    def _log(self) -> None:
+        try:
+            self.logbook.catch_up()
+        except OSError:
+            self.saves_at_end = True
+            raise
+
+    def _checkpoint_unasked(self) -> None:
+        """A plug-in whose state cannot be saved is no reason to end a run that never asked for that."""
+        try:
+            self.checkpoint()
+        except TypeError as error:
+            self.agent.ledger.note("note", f"the run has no checkpoint: {error}")
+
     def checkpoint(self) -> None:
+        self.saved_at = time.perf_counter()
         if self.folder:
-            self.folder.save(self.agent, self.result())
+            result = self.result()
+            self.folder.mark(self.meeting.record)
+            self.folder.save(result)
 
     def result(self) -> Result:
         """The run so far."""
         loop, ledger, done = self.loop, self.agent.ledger, slice(self.loop.count)
+        self.meeting.update()
         self.agent.unknowns = self.unknowns_before + loop.unknowns
         budgets, total_budget = self.learner.budgets() or (None, None)
         return Result(
@@ -132,24 +177,31 @@ class Session:
             compiled=loop.compiled,
             seconds=time.perf_counter() - self.started,
             record=self.record,
+            unseeded=dict(self.meeting.unseeded.drawn),
         )
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        with self.cleanup:
-            if self.loop.count and self.agent.episodes not in self.loop.marks[: self.loop.marked][-1:]:
-                self.loop.mark()
-            self.final = self.result()
-            if error is not None:
-                error.result = self.final
-            if self.folder:
-                self.logbook.finish(self.final)
-                # After a broken episode the last checkpoint stays, since only that one resumes exactly.
-                wanted = self.checkpoint_every or self.resumes or self.loop.halted or self.folder.checkpoint.exists()
-                if wanted and self.between_episodes:
-                    self.folder.save(self.agent, self.final)
-                else:
-                    self.folder.mark(self.agent)
-        if self.loop.halted and error is None:
-            late = KeyboardInterrupt()
-            late.result = self.final  # type: ignore[attr-defined]
-            raise late
+        final = None
+        try:
+            with self.cleanup:
+                if self.loop.count and self.agent.episodes not in self.loop.marks[: self.loop.marked][-1:]:
+                    self.loop.mark()
+                final = self.final = self.result()
+                if self.folder:
+                    self._close(self.folder)
+        except BaseException as failure:
+            # A failed write, or a signal that came during the last episode.
+            error = failure
+            raise
+        finally:
+            if error is not None and final:
+                error.result = final
+
+    def _close(self, folder: Folder) -> None:
+        """Each write is tried, whichever fails. They run from the last to the first."""
+        with ExitStack() as writes:
+            writes.callback(self.logbook.finish, self.final)
+            # After a broken episode the last checkpoint stays, since only that one resumes exactly.
+            if self.between_episodes and (self.saves_at_end or folder.checkpoint.exists()):
+                writes.callback(folder.save, self.final)
+            writes.callback(folder.mark, self.meeting.record)

@@ -29,7 +29,7 @@ def run(
 ) -> Result:
     """Train ``agent`` in place. A second call continues, and never replays the first one's randomness.
 
-    An error or Ctrl-C keeps the logs and the agent, and carries the run so far as its attribute ``result``.
+    An error, a failed write or Ctrl-C keeps the agent, and carries the run so far as its attribute ``result``.
 
     Args:
         agent: Such as ``Rekwire()``.
@@ -37,7 +37,8 @@ def run(
         episodes: How many more to play; with ``resume``, the total.
         steps: Stop with the episode that reaches this many steps.
         seed: An episode's randomness derives from it and from the agent's lifetime episode count.
-        logdir: A folder for TensorBoard's events and a record of the run. Ctrl-C leaves a checkpoint there.
+        logdir: A folder for TensorBoard's events and a record of the run. It gets a checkpoint every two
+            minutes, and on Ctrl-C, SIGTERM and the like.
         checkpoint_every: Episodes between checkpoints. With this or ``resume``, there is one at the end too.
         resume: Carry on from the checkpoint in ``logdir``, if there is one. The result covers the whole run.
         budget: A λ budget of your own, to track the agent's lifetime λ against.
@@ -59,7 +60,7 @@ def run(
     if logdir is None and (resume or checkpoint_every):
         raise ValueError("checkpoints live in the log folder; pass logdir (--logdir)")
     if stop_at_budget and budget is None:
-        raise ValueError("stop_at_budget needs a budget; pass budget=")
+        raise ValueError("stop_at_budget needs a budget; pass budget= (--budget)")
     task = as_task(task)
     session = Session(
         agent, task, seed, logdir, resume=resume, checkpoint_every=checkpoint_every, budget=budget, compiled=compiled
