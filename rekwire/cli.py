@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,16 +19,35 @@ app = typer.Typer(
 
 CHECKPOINT_EVERY = 1_000_000  # By default, so that a logged run can always be resumed or loaded.
 
+UNSAVED = "nothing was saved, which takes --logdir"
+# The library's advice is in Python. These are its words on the command line.
+OPTIONS = {
+    r"features=\S*Grid": "--features grid",
+    r"pass low= and high=": "--features 'grid(low=[...], high=[...])'",
+    r"Task\(env, (\w+=.*)\)$": r"--fact '\1'",
+    r"the true range to Task": "--fact 'reward_range=(low, high)'",
+}
+
+
+def _number(text: str) -> int | float:
+    """A count, also as ``1e4``. The library says so if it is not whole."""
+    return int(text) if str(text).isdecimal() else float(text)
+
+
+def _count(help: str) -> Any:
+    return Option(help=help, parser=_number, metavar="N")
+
+
 TaskName = Annotated[str, Argument(help="A Gymnasium id, a built-in task, or file.py:Name.", show_default=False)]
 RegressorName = Annotated[str | None, Option(help="A regressor from 'rekwire list', or file.py:Name.")]
 FeatureName = Annotated[str | None, Option(help="A feature map from 'rekwire list', or file.py:name.")]
 Episodes = Annotated[
-    int | None, Option(help="Episodes to play. Without this or --steps: 1,000 for a finite task, else 100.")
+    int | None, _count("Episodes to play. Without this or --steps: 1,000 for a finite task, else 100.")
 ]
-Steps = Annotated[int | None, Option(help="Stop with the episode that reaches this many steps.")]
+Steps = Annotated[int | None, _count("Stop with the episode that reaches this many steps.")]
 Fact = Annotated[list[str] | None, Option(help="Declare a fact of the task, as in horizon=50 or 'reward_range=(0,1)'.")]
 Logdir = Annotated[Path | None, Option(help="A folder for TensorBoard's events and for checkpoints.")]
-Every = Annotated[int | None, Option(help="Episodes between checkpoints.", metavar="EPISODES")]
+Every = Annotated[int | None, _count("Episodes between checkpoints.")]
 Budget = Annotated[float | None, Option(help="A budget of unknowns of your own, to track.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -39,7 +60,7 @@ def run(
     features: FeatureName = None,
     episodes: Episodes = None,
     steps: Steps = None,
-    seed: Annotated[int, Option(help="The run's seed.")] = 0,
+    seed: Annotated[int, _count("The run's seed.")] = 0,
     fact: Fact = None,
     logdir: Logdir = None,
     checkpoint_every: Every = None,
@@ -51,7 +72,7 @@ def run(
     """Train an agent on a task."""
     from rekwire import experiment, names
 
-    with _working(as_json):
+    with _working(as_json, "the same command with --resume carries on" if logdir else UNSAVED):
         made = names.make_task(task, fact or [])
         result = experiment.run(
             names.make_agent(agent, regressor, features),
@@ -67,20 +88,20 @@ def run(
         )
     _show(json.dumps(result.to_dict()) if as_json else result.summary())
     if logdir and not as_json:
-        _show(f"logs       tensorboard --logdir {logdir}")
+        _show(f"logs       tensorboard --logdir {shlex.quote(str(logdir.expanduser()))}")
 
 
 @app.command()
 def compare(
     task: TaskName,
     agent: Annotated[
-        list[str] | None, Option(help="An agent; repeat it. By default rekwire, rmax and delayed-q.")
+        list[str] | None, Option(help="An agent; repeat it. By default rekwire, and rmax and delayed-q where they fit.")
     ] = None,
     regressor: Annotated[list[str] | None, Option(help="A regressor for rekwire to run; repeat it.")] = None,
     features: FeatureName = None,
     episodes: Episodes = None,
     steps: Steps = None,
-    seeds: Annotated[int, Option(help="How many seeds, from 0.")] = 10,
+    seeds: Annotated[int, _count("How many seeds, from 0.")] = 10,
     n_jobs: Annotated[int, Option(help="Processes; -1 for one a core.")] = 1,
     fact: Fact = None,
     logdir: Logdir = None,
@@ -92,14 +113,14 @@ def compare(
     """Compare agents or regressors over seeds."""
     from rekwire import experiment, names
 
-    with _working(as_json):
-        listed = agent or ([] if regressor else ["rekwire", "rmax", "delayed-q"])
-        agents = {name: names.make_agent(name, None, features) for name in listed}
+    with _working(as_json, "the same command carries on" if logdir else UNSAVED):
+        made = names.make_task(task, fact or [])
+        agents = {name: names.make_agent(name, None, features) for name in agent or []}
         agents |= {name: names.make_agent("rekwire", name, features) for name in regressor or []}
         table = experiment.compare(
-            agents,
+            agents or names.default_agents(made, features),
             lambda: names.make_task(task, fact or []),
-            _episodes(episodes, steps, names.make_task(task, fact or [])),
+            _episodes(episodes, steps, made),
             steps=steps,
             seeds=seeds,
             n_jobs=n_jobs,
@@ -121,14 +142,18 @@ def list_names() -> None:
 
 
 @contextlib.contextmanager
-def _working(as_json: bool) -> Iterator[None]:
-    """Keep what an env or a plug-in prints out of the JSON, and show how far an interrupted run got."""
+def _working(as_json: bool, carry_on: str) -> Iterator[None]:
+    """Keep what an env or a plug-in prints out of the JSON, and show what work that ends early has to show."""
     try:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             yield
-    except KeyboardInterrupt as interrupt:
-        if result := getattr(interrupt, "result", None):
-            _show(f"{result.summary()}\ninterrupted; a run with --logdir carries on with --resume", sys.stderr)
+    except (Exception, KeyboardInterrupt) as error:
+        if (table := getattr(error, "table", None)) and any(table.results.values()):
+            _show(json.dumps(table.to_dict()) if as_json else repr(table))
+        elif (result := getattr(error, "result", None)) and getattr(result, "episodes", 0):
+            _show(json.dumps(result.to_dict()) if as_json else result.summary())
+        if isinstance(error, KeyboardInterrupt):
+            _show(f"interrupted; {carry_on}", sys.stderr)
         raise
 
 
@@ -152,5 +177,7 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
-        _show(f"rekwire: {error}", sys.stderr)
+        line = " ".join(str(error).split())
+        words = [match.expand(option) for advice, option in OPTIONS.items() if (match := re.search(advice, line))]
+        _show(f"rekwire: {line}" + "".join(f" (here: {option})" for option in words), sys.stderr)
         sys.exit(2)

@@ -1,9 +1,12 @@
 """What the command line's words stand for: ``name``, ``name(setting=value)`` or ``file.py:Name(...)``."""
 
 import ast
+import contextlib
 import inspect
+import os
 import re
 import runpy
+import sys
 from typing import Any
 
 from rekwire import agents, envs, features, registry, regressors
@@ -41,18 +44,33 @@ def make_task(text: str, facts: list[str]) -> envs.Task:
     if ".py:" not in name:
         if args:
             raise ValueError(f"name the settings in {text!r}, as in DeepSea(size=20)")
-        return _call(envs.Task, (name,), declared | {"env_kwargs": settings})
-    made = _call(_load(name), args, settings)
+        return _call(text, envs.Task, (name,), declared | {"env_kwargs": settings})
+    made = _call(text, _load(name), args, settings)
     if isinstance(made, envs.Task) and declared:
         raise ValueError(f"{name} makes a Task, which has its facts already; drop --fact")
-    return made if isinstance(made, envs.Task) else _call(envs.Task, (made,), declared)
+    return made if isinstance(made, envs.Task) else _call(text, envs.Task, (made,), declared)
 
 
 def make_agent(text: str, regressor: str | None, feature_map: str | None) -> agents.Agent:
     """An agent, with the regressor and the features that were named."""
     parts = {"regressor": regressor and _make("regressor", regressor, REGRESSORS)}
     parts["features"] = feature_map and _make("feature map", feature_map, FEATURES)
-    return _make("agent", text, AGENTS, **{name: part for name, part in parts.items() if part is not None})
+    agent = _make("agent", text, AGENTS, **{name: part for name, part in parts.items() if part is not None})
+    if not isinstance(agent, agents.Agent):
+        raise ValueError(f"{text} is not an agent; pass one from 'rekwire list', and a regressor as --regressor")
+    return agent
+
+
+def default_agents(task: envs.Task, feature_map: str | None) -> dict[str, agents.Agent]:
+    """Rekwire, and those baselines that can play ``task``: as they are, or else over a grid."""
+    chosen = {"rekwire": make_agent("rekwire", None, feature_map)}
+    for name in ("rmax", "delayed-q"):
+        for label, cells in [(name, feature_map), (f"{name} on a grid", "grid")]:
+            with contextlib.suppress(ValueError):
+                make_agent(name, None, cells).bind(task)
+                chosen[label] = make_agent(name, None, cells)
+                break
+    return chosen
 
 
 def catalogue() -> str:
@@ -78,7 +96,7 @@ def _make(role: str, text: str, known: dict[str, Any], **parts: Any) -> Any:
     name, args, settings = _parse(text)
     maker = _load(name) if ".py:" in name else known[one_of(role, name, known)]
     is_phi = role == "feature map" and not inspect.isclass(maker) and name == text.strip()
-    return maker if is_phi else _call(maker, args, settings | parts)
+    return maker if is_phi else _call(text, maker, args, settings | parts)
 
 
 def _parse(text: str) -> tuple[str, tuple[Any, ...], dict[str, Any]]:
@@ -93,14 +111,21 @@ def _parse(text: str) -> tuple[str, tuple[Any, ...], dict[str, Any]]:
 
 def _load(name: str) -> Any:
     path, _, attribute = name.rpartition(":")
-    namespace = runpy.run_path(path)
+    path = os.path.expanduser(path)
+    # As when Python runs it, the file may import the modules beside it.
+    if (folder := os.path.dirname(os.path.abspath(path))) not in sys.path:
+        sys.path.append(folder)
+    namespace = _call(name, runpy.run_path, (path,), {})
     if attribute not in namespace:
         raise ValueError(f"{path} defines no {attribute}")
     return namespace[attribute]
 
 
-def _call(maker: Any, args: tuple[Any, ...], settings: dict[str, Any]) -> Any:
+def _call(text: str, maker: Any, args: tuple[Any, ...], settings: dict[str, Any]) -> Any:
+    """What ``text`` stands for. Whatever stops its making is bad input."""
     try:
         return maker(*args, **settings)
-    except TypeError as error:
-        raise ValueError(str(error)) from error
+    except ValueError:
+        raise
+    except Exception as error:
+        raise ValueError(f"cannot make {text!r}: {type(error).__name__}: {error}") from error
