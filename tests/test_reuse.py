@@ -280,6 +280,18 @@ def test_another_task_is_told_apart():
     assert compare_tasks(None, rk.Task(Walk())).same is None
 
 
+def test_the_ledger_hears_of_data_from_another_task(monkeypatch):
+    heard, agent = [], rk.Rekwire()
+    rk.run(agent, RiverSwim(), 2)
+    monkeypatch.setattr(type(agent.ledger), "mix", lambda _, sentence, certain: heard.append(certain), raising=False)
+    rk.run(agent, RiverSwim(), 2)
+    assert heard == []
+    rk.certify(agent, RiverSwim(mirrored=True), 0.1, max_episodes=0)
+    agent.provenance = {}
+    rk.run(agent, RiverSwim(), 2)
+    assert heard == [True, False]
+
+
 class Noisy(Pay):
     def __init__(self, draw):
         super().__init__()

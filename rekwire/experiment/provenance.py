@@ -13,6 +13,8 @@ from rekwire.envs.task import Task
 class Meeting:
     """A bound agent meets a task. The task's wrappers get the statistics that the agent learned under.
 
+    Unless it is the task that gave the agent its data, the agent's ledger is told.
+
     Attributes:
         record: The task's identity, with the episode state that has been seen so far.
         unseeded: The watch on randomness that the seed does not decide.
@@ -25,6 +27,9 @@ class Meeting:
         self.identity = Identity(task, earlier.get("task"))
         self.record, self.unseeded = self.identity.record(), Unseeded(self.identity.now)
         self.played = False
+        same, sentence = self.identity.verdict
+        if agent.episodes and not same:
+            agent.ledger.mix(sentence, same is False)
 
     def playing(self) -> AbstractContextManager[None]:
         """Episodes are played within this block."""
