@@ -9,17 +9,17 @@ import runpy
 import sys
 from typing import Any
 
-from rekwire import agents, envs, features, registry, regressors
+from rekwire import agents, baselines, envs, features, registry, regressors
 from rekwire._core.basics import one_of
 
 AGENTS = {
     "rekwire": agents.Rekwire,
     "classic-rekwire": agents.ClassicRekwire,
     "classic": agents.ClassicRekwire,
-    "rmax": agents.RMax,
-    "delayed-q": agents.DelayedQ,
-    "e3": agents.E3,
-    "q-learning": agents.QLearning,
+    "rmax": baselines.RMax,
+    "delayed-q": baselines.DelayedQ,
+    "e3": baselines.E3,
+    "q-learning": baselines.QLearning,
 }
 REGRESSORS = {
     name.lower(): getattr(regressors, name) for name in ("Tabular", "Linear", "Kernel", "Memorization", "Ensemble")

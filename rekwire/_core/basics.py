@@ -144,3 +144,11 @@ def grown(array: NDArray[Any], size: int, fill: Any = 0, axis: int = 0) -> NDArr
     if isinstance(fill, np.ndarray) or fill:
         larger[(*before, slice(held, None))] = fill
     return larger
+
+
+def seeded(estimator: Any) -> Any:
+    """A scikit-learn object with each unset ``random_state`` fixed, so that it leaves the global generator alone."""
+    unset = {
+        name: 0 for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
+    }
+    return estimator.set_params(**unset)

@@ -58,7 +58,8 @@ class Ledger(Part):
         """What is left of a guarantee after the caveats. Calibration rests on no premise, so none touches it."""
         if guarantee == "calibrated":
             return guarantee, reason
-        claims = [*self.caveats.values(), (guarantee, reason)]
+        topics = sorted(self.caveats, key="refuted".__ne__)
+        claims = [*map(self.caveats.__getitem__, topics), (guarantee, reason)]
         weakest = min((claim for claim, _ in claims), key=GUARANTEES.index)
         reasons = [why for claim, why in claims if claim == weakest]
         return weakest, reasons[0] if weakest == "none" else "; ".join(reasons)

@@ -82,6 +82,11 @@ class Task:
         self.name: str = self.env.spec.id if self.env.spec else type(core).__name__
         changes = [layer for layer in layers if type(layer) not in _HARMLESS]
         self.model = None if changes else _model(core)
+        if self.model and (self.model.states, self.model.actions) != (self.space.size, self.space.actions):
+            raise ValueError(
+                f"{self.name}'s table has {self.model.states} states and {self.model.actions} actions, but its spaces "
+                f"have {self.space.size} and {self.space.actions}; make the env again with both alike"
+            )
         limits = _time_limits(layers, core)
         declared = {"horizon": horizon, "reward_range": reward_range, "value_range": value_range}
         declared |= {"reward_noise": reward_noise, "deterministic": deterministic, "stationary": stationary}

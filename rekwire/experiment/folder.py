@@ -2,17 +2,19 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rekwire._core.archive import replacing
 from rekwire.agents import Agent
+from rekwire.agents.saving import save
 from rekwire.envs.description import FILE
 from rekwire.envs.identity import Identity, differing, name_changes
 from rekwire.envs.task import Task
-from rekwire.experiment.archive import replacing
-from rekwire.experiment.checkpoint import CHECKPOINT_NAME, load_all, save
+from rekwire.experiment.checkpoint import CHECKPOINT_NAME, load_all
 from rekwire.experiment.identity import describe_agent
 from rekwire.experiment.result import Result, plain
 
@@ -65,9 +67,12 @@ class Folder:
             self.checkpoint,
             getattr(self.agent, "regressor", None),
             self.task.features if features is None else features,
+            getattr(self.agent, "optimism", None),
         )
-        vars(self.agent).pop("provenance", None)
-        vars(self.agent).update(vars(saved["agent"]))
+        # Its settings were compared already, and are the caller's own objects.
+        vars(self.agent).update(
+            {name: value for name, value in vars(saved["agent"]).items() if name not in self.agent.settings()}
+        )
         return saved["result"]
 
     def mark(self, identity: dict[str, Any]) -> None:
@@ -99,7 +104,9 @@ class Folder:
         held, record = self.held, self.record
         if resume and held["seed"] != record["seed"]:
             return f"seed: {held['seed']}, not {record['seed']}"
-        if held["agent"] != record["agent"]:
+        # Graded optimism was the default of 0.1, which left it out of an agent's name.
+        graded = r"(, optimism='graded'|optimism='graded'(, )?)" if _is_from_0_1(held) else "$^"
+        if held["agent"] != re.sub(graded, "", record["agent"]):
             return f"agent: {held['agent']}, not {record['agent']}"
         tasks = [held["task"], record["task"]]
         before, after = map(_flat, map(_as_of_0_1, tasks) if _is_from_0_1(held) else tasks)

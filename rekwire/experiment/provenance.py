@@ -1,7 +1,6 @@
 """Keeping ``agent.provenance``: which task gave the agent its data, and that task's running statistics."""
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 from rekwire.agents import Agent
 from rekwire.envs.identity import Identity
@@ -22,7 +21,7 @@ class Meeting:
 
     def __init__(self, agent: Agent, task: Task) -> None:
         self.agent, self.task = agent, task
-        earlier = getattr(agent, "provenance", {}) if agent.episodes else {}
+        earlier = agent.provenance if agent.episodes else {}
         restore_statistics(task.env, earlier.get("statistics", {}))
         self.identity = Identity(task, earlier.get("task"))
         self.record, self.unseeded = self.identity.record(), Unseeded(self.identity.now)
@@ -42,9 +41,9 @@ class Meeting:
             return
         later, self.played = self.identity.describe_again(), False
         self.record = self.identity.record(later)
-        agent: Any = self.agent
+        agent = self.agent
         found = {"task": self.record, "statistics": read_statistics(self.task.env)}
-        agent.provenance = getattr(agent, "provenance", {}) | found
+        agent.provenance = agent.provenance | found
         self.unseeded.look(later)
         for sentence in self.unseeded.sentences():
             agent.ledger.note("note", sentence)

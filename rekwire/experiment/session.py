@@ -113,7 +113,7 @@ class Session:
             if every and ledger.episode % every == 0:
                 self.checkpoint()
             elif time.perf_counter() - self.saved_at > CHECKPOINT_SECONDS:
-                self._checkpoint_unasked()
+                self.checkpoint()
             if tick:
                 tick(loop.count, loop.steps)
 
@@ -123,7 +123,7 @@ class Session:
         if self.loop.halted:
             self.loop.halted = False
             # The program's own handler may return, raise or end the process at once.
-            self._checkpoint_unasked()
+            self.checkpoint()
             self.signals.deliver()
         if should_stop.get()():
             self.saves_at_end = True
@@ -135,13 +135,6 @@ class Session:
         except OSError:
             self.saves_at_end = True
             raise
-
-    def _checkpoint_unasked(self) -> None:
-        """A plug-in whose state cannot be saved is no reason to end a run that never asked for that."""
-        try:
-            self.checkpoint()
-        except TypeError as error:
-            self.agent.ledger.note("note", f"the run has no checkpoint: {error}")
 
     def checkpoint(self) -> None:
         self.saved_at = time.perf_counter()

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rekwire._core.archive import replacing
 from rekwire.agents import Agent
+from rekwire.agents.saving import save
 from rekwire.envs.description import FILE, Description
 from rekwire.envs.identity import describe_task, differing
 from rekwire.envs.task import Task
-from rekwire.experiment.archive import replacing
-from rekwire.experiment.checkpoint import load_all, save
+from rekwire.experiment.checkpoint import load_all
 from rekwire.experiment.folder import locked, naming
 from rekwire.experiment.identity import versions
 from rekwire.experiment.result import Result

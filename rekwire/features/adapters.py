@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Ints, as_array, finite_vector
+from rekwire._core.basics import Floats, Ints, as_array, finite_vector, seeded
 from rekwire.features.base import FeatureMap, Sparse, StateFeatures
 from rekwire.spaces import State, moderate
 
@@ -97,8 +97,6 @@ class Transformer(StateFeatures):
     def _fitted(self, inputs: Floats) -> Any:
         from sklearn.base import clone
         from sklearn.utils.validation import check_is_fitted
-
-        from rekwire.regressors.adapters import seeded
 
         try:
             check_is_fitted(self.transformer)

@@ -1,11 +1,12 @@
 """KWIK regressors: ``predict`` gives a number or ``None`` for λ, and ``update`` takes a label."""
 
-from rekwire.regressors.adapters import Ensemble, Estimator
+from rekwire.regressors.adapters import Estimator
 from rekwire.regressors.batch import BatchRegressor
 from rekwire.regressors.calibrated import Calibrated
 from rekwire.regressors.check import ProtocolError, check_regressor
 from rekwire.regressors.classic import Coin, Dice, Enumeration, Memorization
 from rekwire.regressors.combinators import NoisyUnion, Partition, Union
+from rekwire.regressors.ensemble import Ensemble
 from rekwire.regressors.kernel import AdaptiveKernel, Kernel
 from rekwire.regressors.linear import Linear
 from rekwire.regressors.models import FactoredModel, FlatModel

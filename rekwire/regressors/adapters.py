@@ -1,72 +1,42 @@
-"""Other libraries' models as regressors. Their widths are heuristics, so their guarantee is ``none``."""
+"""A scikit-learn estimator as a regressor."""
 
-import math
-from abc import abstractmethod
+import warnings
 from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, finite_number, finite_vector, positive, whole
-from rekwire.regressors.protocol import IntervalRegressor
+from rekwire._core.basics import Floats, positive, seeded
+from rekwire.features import Observation
+from rekwire.regressors.batch import BatchRegressor, Data, Targets
+from rekwire.regressors.fit import Fit
+from rekwire.regressors.inducing.basis import Basis
+from rekwire.regressors.inducing.evidence import ByNeighbours
+from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, metric_of, states_of
+from rekwire.regressors.kernel.dictionary import split_white
+from rekwire.regressors.problem import Problem
+from rekwire.regressors.refitted import Refitted
+
+MAX_REPEATS = 30  # of one input, for an estimator that takes no weights
+FIT_WORK = 2_000_000  # what one call of ``fit`` costs at the least, in multiplications
 
 
-class Refitted(IntervalRegressor):
-    """A batch model, fitted again on all labels when it is next asked, once they have grown by ``refit``.
+class Estimator(BatchRegressor):
+    """A scikit-learn estimator whose ``predict`` takes ``return_std=True``. Its width is a heuristic.
 
-    Its half-width is ``deviations`` times the standard deviation that the model gives.
-    """
-
-    def __init__(self, epsilon: float | None, deviations: float, min_labels: int, refit: float) -> None:
-        super().__init__(epsilon, None, 0.0, False)
-        self.deviations, self.min_labels = positive("deviations", deviations), whole("min_labels", min_labels)
-        self.refit = positive("refit", refit, zero=True)
-        self.inputs: list[Floats] = []
-        self.labels: list[float] = []
-        self.due = self.fitted = 0
-
-    @abstractmethod
-    def fit(self, inputs: Floats, labels: Floats) -> None:
-        """Fit a fresh model, as a function of these data alone."""
-
-    @abstractmethod
-    def mean_and_deviation(self, x: Floats) -> tuple[float, float]:
-        """The fitted model's answer."""
-
-    @property
-    def guarantee(self) -> str:
-        return "none"
-
-    def update(self, x: Any, y: float) -> None:
-        vector, label = self._checked(x), finite_number("the label", y)
-        self.inputs.append(vector)
-        self.labels.append(label)
-        if len(self.labels) >= max(self.min_labels, self.due * (1 + self.refit)):
-            self.due = len(self.labels)
-
-    def estimate(self, x: Any) -> tuple[float, float]:
-        vector = self._checked(x)
-        if not self.due:
-            return 0.0, math.inf
-        if self.fitted < self.due:
-            self.fit(np.array(self.inputs[: self.due]), np.array(self.labels[: self.due]))
-            self.fitted = self.due
-        mean, deviation = self.mean_and_deviation(vector)
-        return mean, self.deviations * deviation
-
-    def _checked(self, x: Any) -> Floats:
-        return finite_vector("the input", x, len(self.inputs[0]) if self.inputs else None)
-
-
-class Estimator(Refitted):
-    """A scikit-learn estimator whose ``predict`` takes ``return_std=True``, such as a Gaussian process.
+    It is cloned and fitted for each stage. That would take a Gaussian process hours on a control task, so under an
+    agent, on continuous observations, one is made sparse. It chooses its kernel on V at a few hundred inducing points,
+    in units that come from the data, and one factorization with that kernel serves every stage.
 
     Args:
-        estimator: It is cloned for each fit.
+        estimator: A regressor, or a pipeline that ends in one.
         epsilon: It answers where ``deviations`` standard deviations are at most this.
         deviations: The half-width, in standard deviations.
         min_labels: It answers λ until it has this many labels.
-        refit: The share by which the labels grow between fits.
+        refit: Alone, the share by which the labels grow between fits.
+        ridge: For a sparse process, the least noise as a share of the kernel's variance. Errors compound over stages.
     """
+
+    max_inputs = MAX_INPUTS
 
     def __init__(
         self,
@@ -76,106 +46,124 @@ class Estimator(Refitted):
         deviations: float = 3.0,
         min_labels: int = 5,
         refit: float = 0.05,
+        ridge: float = 0.5,
     ) -> None:
-        super().__init__(epsilon, deviations, min_labels, refit)
+        super().__init__(epsilon, min_labels=min_labels, refit=refit)
         if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
             raise TypeError(f"{estimator!r} is no scikit-learn estimator: it needs fit and predict")
-        self.estimator = estimator
+        self.estimator, self.deviations, self.ridge = (
+            estimator,
+            positive("deviations", deviations),
+            positive("ridge", ridge),
+        )
 
-    def fit(self, inputs: Floats, labels: Floats) -> None:
+    def attach(self, problem: Problem) -> Fit | None:
+        if problem.relabelled and self._sparse(problem):
+            problem.inputs(default=Observation(bias=False))
+            problem.ledger.settings["estimator"] = "sparse, on inputs in adapted units"
+        return Refitted(self, problem) if problem.relabelled else None
+
+    def batch(self, data: Data) -> Any:
+        return SparseProcess(self, data) if data.problem and self._sparse(data.problem) else Clones(self, data)
+
+    def fitted(self, inputs: Floats, labels: Floats, estimator: Any = None, **options: Any) -> Any:
         from sklearn.base import clone
+        from sklearn.exceptions import ConvergenceWarning
 
-        self.model = seeded(clone(self.estimator)).fit(inputs, labels)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # Of thousands of fits, some end at a bound.
+            return seeded(clone(estimator or self.estimator)).fit(inputs, labels, **options)
 
-    def mean_and_deviation(self, x: Floats) -> tuple[float, float]:
+    @property
+    def last_step(self) -> Any:
+        return self.estimator[-1] if hasattr(self.estimator, "steps") else self.estimator
+
+    def _sparse(self, problem: Problem) -> bool:
+        return hasattr(self.last_step, "log_marginal_likelihood") and not problem.space.discrete
+
+
+class Clones:
+    """A solver whose weights are a fitted clone for each group. An input's evidence is its number of labels."""
+
+    stage_work = FIT_WORK
+
+    def __init__(self, owner: Estimator, data: Data) -> None:
+        from sklearn.utils.validation import has_fit_parameter
+
+        self.owner, self.data, self.weighs = owner, data, has_fit_parameter(owner.estimator, "sample_weight")
+        self.own = [np.flatnonzero(data.groups == group) for group in range(data.group_count)]
+        self.counts = {
+            (x.tobytes(), group): count for x, group, count in zip(data.inputs, data.groups, data.counts, strict=True)
+        }
+
+    def solve(self, targets: Targets) -> list[Any]:
+        return [self._fit(own, targets.labels) for own in self.own]
+
+    def _fit(self, own: Any, labels: Floats) -> Any:
+        counts = self.data.counts[own]
+        if counts.sum() < self.owner.min_labels:
+            return None
+        if self.weighs:
+            return self.owner.fitted(self.data.inputs[own], labels[own], sample_weight=counts)
+        own = own.repeat(counts.clip(max=MAX_REPEATS).astype(int))
+        return self.owner.fitted(self.data.inputs[own], labels[own])
+
+    def probe(self, inputs: Floats) -> tuple[Any, Floats]:
+        def answer(models: list[Any]) -> tuple[Floats, Floats]:
+            centres, deviations = np.stack([self._predict(model, inputs) for model in models], axis=-1)
+            return centres, self.owner.deviations * deviations
+
+        fitted = [self.data.counts[own].sum() >= self.owner.min_labels for own in self.own]
+        counts = [[self.counts.get((x.tobytes(), group), 0.0) for group in range(len(fitted))] for x in inputs]
+        # Where states do not recur, the estimator's word is all that there is to go by.
+        generalizes = not (self.data.problem and self.data.problem.space.discrete)
+        return answer, np.maximum(counts, generalizes) * fitted
+
+    def _predict(self, model: Any, inputs: Floats) -> Floats:
+        if model is None:
+            return np.array([[0.0], [np.inf]]).repeat(len(inputs), axis=1)
         try:
-            mean, deviation = self.model.predict(x[None], return_std=True)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Predicted variances smaller than 0")
+                return np.array(model.predict(inputs, return_std=True))
         except TypeError as error:
             raise TypeError(
-                f"{self.estimator!r} gives no standard deviation; use one whose predict takes return_std, "
+                f"{self.owner.estimator!r} gives no standard deviation; use one whose predict takes return_std, "
                 "such as GaussianProcessRegressor or BayesianRidge"
             ) from error
-        return float(mean[0]), float(deviation[0])
 
 
-def seeded(estimator: Any) -> Any:
-    """A scikit-learn object with each unset ``random_state`` fixed, so that it leaves the global generator alone."""
-    unset = {
-        name: 0 for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
-    }
-    return estimator.set_params(**unset)
+class SparseProcess(ByNeighbours):
+    """A solver with the kernel of a Gaussian process, whose hyperparameters it has the process choose."""
 
+    def __init__(self, owner: Estimator, data: Data) -> None:
+        from sklearn.base import clone
+        from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
-class Ensemble(Refitted):
-    """Small networks with fixed random priors (Osband, Aslanides and Cassirer, 2018); λ where they disagree.
-
-    It needs the ``torch`` extra. The members train together as batched matrices.
-
-    Args:
-        epsilon: It answers where ``deviations`` times the members' spread, with their misfit, is at most this.
-        members: How many networks.
-        hidden: The width of their one hidden layer.
-        steps: Adam steps for each fit.
-        deviations: The half-width, in standard deviations.
-        min_labels: It answers λ until it has this many labels.
-        refit: The share by which the labels grow between fits.
-        device: Where to train, such as ``"cuda"``.
-        seed: For the initial weights.
-    """
-
-    def __init__(
-        self,
-        epsilon: float | None = None,
-        *,
-        members: int = 8,
-        hidden: int = 32,
-        steps: int = 300,
-        deviations: float = 3.0,
-        min_labels: int = 10,
-        refit: float = 0.2,
-        device: str = "cpu",
-        seed: int = 0,
-    ) -> None:
-        super().__init__(epsilon, deviations, min_labels, refit)
-        self.members, self.hidden = whole("members", members, 2), whole("hidden", hidden)
-        self.steps, self.device, self.seed = whole("steps", steps), device, whole("seed", seed, 0)
-
-    def fit(self, inputs: Floats, labels: Floats) -> None:
-        import torch
-
-        self.centre, self.spread = inputs.mean(0), np.where(inputs.std(0) > 0, inputs.std(0), 1.0)
-        self.offset, self.unit = labels.mean(), max(labels.std(), self.tolerance)
-        generator = torch.Generator().manual_seed(self.seed)
-        shapes = [(inputs.shape[1], self.hidden), (1, self.hidden), (self.hidden, 1)]
-        self.prior, self.weights = (
-            [
-                (torch.randn(self.members, *shape, generator=generator) / shape[0] ** 0.5).to(self.device)
-                for shape in shapes
-            ]
-            for _ in range(2)
+        self.owner, metric, states = owner, metric_of(data), states_of(data)
+        self.kernel = clone(owner.last_step.kernel or ConstantKernel() * RBF())
+        if "theta" in data.memory:
+            self.kernel.theta = data.memory["theta"]
+        signal, white = split_white(self.kernel)
+        spread = np.sqrt(metric(states).var(axis=1).mean()) or 1.0
+        self.scaled = lambda points: metric(points).T.astype(float) / spread
+        if len(getattr(owner.estimator, "steps", ())) > 1:
+            steps, scaled = (
+                owner.fitted(self.scaled(states), np.zeros(states.shape[0]), owner.estimator[:-1]),
+                self.scaled,
+            )
+            self.scaled = lambda points: steps.transform(scaled(points))
+        basis = Basis(
+            states, metric, basis_size(data), lambda a, b: signal(self.scaled(a), self.scaled(b)), data.variant
         )
-        targets = torch.as_tensor((labels - self.offset) / self.unit, dtype=torch.float32, device=self.device)
-        optimizer = torch.optim.Adam([weights.requires_grad_() for weights in self.weights], lr=0.02)
-        batch = self._tensor(inputs)
-        with torch.enable_grad():
-            for _ in range(self.steps):
-                optimizer.zero_grad()
-                (self._outputs(batch) - targets).square().mean().backward()
-                optimizer.step()
-        for weights in self.weights:
-            weights.requires_grad_(False)
-        # Misfit on the labels, spread over the sample, stands in for the noise in the mean.
-        self.misfit = float((self._outputs(batch) - targets).square().mean()) / len(labels) ** 0.5
+        noise = (white + np.mean(owner.last_step.alpha)) / basis.variance
+        super().__init__(data, basis, max(owner.ridge, noise), basis.reach)
 
-    def mean_and_deviation(self, x: Floats) -> tuple[float, float]:
-        outputs = self._outputs(self._tensor(x[None]))
-        return float(self.offset + self.unit * float(outputs.mean())), self.unit * (
-            float(outputs.var()) + self.misfit
-        ) ** 0.5
+    def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
+        from sklearn.base import clone
 
-    def _tensor(self, inputs: Floats) -> Any:
-        return self.prior[0].new_tensor((inputs - self.centre) / self.spread)
-
-    def _outputs(self, batch: Any) -> Any:
-        networks = ((batch @ first + bias).relu() @ second for first, bias, second in (self.weights, self.prior))
-        return sum(networks).squeeze(-1)  # type: ignore[union-attr]
+        labels, memory = values[len(values) // 2], dict(self.data.memory)
+        if labels.std() > 0 and self.kernel.n_dims and self.owner.last_step.optimizer:
+            process = clone(self.owner.last_step).set_params(alpha=0.01, normalize_y=True)
+            memory["theta"] = self.owner.fitted(self.scaled(self.anchors), labels, process).kernel_.theta
+        return memory

@@ -10,6 +10,7 @@ It may also have:
 
 - ``anchors``: inputs at which it wants V, in place of at every successor. It then reads ``targets.values``.
 - ``add(input, group)``, to count a new input's evidence before the next factorization.
+- ``stage_work``: what a ``solve`` costs at the least, in multiplications, so that passes are rationed fairly.
 - ``adapt(values, expected)``, which sees V at its anchors with optimism and without, as ``[stage, anchor]``, and
   returns a dictionary of arrays: the next ``data.memory``.
 """

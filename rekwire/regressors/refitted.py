@@ -217,7 +217,10 @@ class Refitted(Fit):
         inputs = states * self.store.actions + (not self.anchored) * self.store.pairs * len(self.weights) / len(
             self.solvers
         )
-        return (inputs * (width + 40) / (1 + 3 * self.anchored) + len(self.weights) * STAGE_WORK) / WORK_PER_STEP
+        return (
+            inputs * (width + 40) / (1 + 3 * self.anchored)
+            + len(self.weights) * max(getattr(solver, "stage_work", STAGE_WORK) for solver in self.solvers)
+        ) / WORK_PER_STEP
 
     def fork(self, problem: Problem, variant: int = 0) -> Fit:
         fork = Refitted(self.regressor, problem, variant)

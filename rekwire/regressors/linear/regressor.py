@@ -66,8 +66,7 @@ class Linear(EllipsoidRegressor):
 
     def attach(self, problem: Problem) -> Fit:
         listed = None if self.norm_bound else list_features(problem)
-        covered = problem.facts.deterministic and not problem.calibrated
-        if listed or not problem.relabelled or (self.norm_bound and (covered or problem.space.size)):
+        if listed or self.norm_bound or not problem.relabelled:
             return RidgeFit(self, problem, listed)
         return Refitted(Projected(self), problem)
 
