@@ -1,4 +1,4 @@
-"""The shortest useful plug-in, and how to make one save its own state."""
+"""The shortest useful plug-in."""
 
 
 class Counting:
@@ -17,11 +17,3 @@ class Counting:
         count, total = self.cells.get(x.tobytes(), (0, 0.0))
         if count < self.m:
             self.cells[x.tobytes()] = count + 1, total + y
-
-    # Optional: without these two, a checkpoint replays the updates.
-
-    def state_dict(self):
-        return {"cells": self.cells}
-
-    def load_state_dict(self, state):
-        self.cells = dict(state["cells"])

@@ -34,6 +34,10 @@ def _number(text: str) -> int | float:
     return int(text) if str(text).isdecimal() else float(text)
 
 
+def _budget(text: str) -> float | list[float]:
+    return list(map(float, text.split(","))) if "," in str(text) else float(text)
+
+
 def _count(help: str) -> Any:
     return Option(help=help, parser=_number, metavar="N")
 
@@ -48,7 +52,14 @@ Steps = Annotated[int | None, _count("Stop with the episode that reaches this ma
 Fact = Annotated[list[str] | None, Option(help="Declare a fact of the task, as in horizon=50 or 'reward_range=(0,1)'.")]
 Logdir = Annotated[Path | None, Option(help="A folder for TensorBoard's events and for checkpoints.")]
 Every = Annotated[int | None, _count("Episodes between checkpoints.")]
-Budget = Annotated[float | None, Option(help="A budget of unknowns of your own, to track.")]
+Budget = Annotated[
+    Any,
+    Option(
+        help="Unknowns to track against: a total, or for each stage, as in 5,4,3.",
+        parser=_budget,
+        metavar="N",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

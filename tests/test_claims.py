@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import rekwire as rk
-from rekwire.agents import balls
 from rekwire._core.learner import Ledger
-from rekwire.agents.setup import Setup
 from rekwire._core.store import Transitions
+from rekwire.agents import balls
+from rekwire.agents.setup import Setup
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, Fork, LinearMDP
 from rekwire.regressors import Linear, Tabular
 from support import Mean, random_mdp, scalars

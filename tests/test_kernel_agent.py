@@ -8,6 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic
 
 import rekwire as rk
+from rekwire._core.learner import LOWER, UPPER
 from rekwire.agents.kernel import layer
 from rekwire.agents.kernel.basis import LENGTH_SCALE, NUGGET, Basis, Metric
 from rekwire.agents.kernel.charts import Chart
@@ -15,7 +16,6 @@ from rekwire.agents.kernel.coverage import Coverage
 from rekwire.agents.kernel.posterior import Posterior
 from rekwire.agents.kernel.regression import PERSISTENCE, Regression
 from rekwire.agents.kernel.samples import Samples
-from rekwire._core.learner import LOWER, UPPER
 from rekwire.regressors import Kernel
 
 

@@ -44,6 +44,8 @@ class Episodes(Part):
     stage: int
     cuts: int
     halted: bool
+    spent: bool  # whether one of these has been reached
+    allowed: Floats  # the λ at which to stop, for each stage and then in total
 
     def __init__(self, learner: Learner, ledger: Ledger, task: "Task", seed: int, compiled: bool = True) -> None:
         self.world, self.ledger, self.random = task.world(), ledger, Random()
@@ -56,7 +58,7 @@ class Episodes(Part):
         self.lengths, self.episode_unknowns = np.zeros(0, np.int32), np.zeros(0, np.int32)
         self.unknowns = np.zeros(task.horizon, np.int64)
         self.marks, self.history = np.zeros(16, np.int64), np.zeros((16, task.horizon), np.int64)
-        self.next_mark = mark_after(ledger.episode)
+        self.next_mark, self.allowed = mark_after(ledger.episode), np.full(task.horizon + 1, math.inf)
 
     def continue_from(self, result: Any) -> None:
         """Count the episodes of a checkpoint's result as this loop's own."""
@@ -67,25 +69,25 @@ class Episodes(Part):
         self.total_unknowns = int(self.episode_unknowns.sum())
         self.world.places.restore(result.places)
 
-    def play(self, episodes: int, step_limit: float = math.inf, unknown_limit: float = math.inf) -> None:
+    def play(self, episodes: int, step_limit: float = math.inf) -> None:
         """Play more episodes, stopping early with the one that reaches a limit on steps or λ."""
         if self.count + episodes > len(self.returns):
             for name in ("returns", "regrets", "lengths", "episode_unknowns"):
                 setattr(self, name, grown(getattr(self, name), self.count + episodes))
         try:
             with self.ledger.lock:
-                self._play(episodes, float(step_limit), float(unknown_limit))
+                self._play(episodes, float(step_limit))
         except ValueError as error:
             if len(error.args) == 1 and "at episode" not in str(error):
                 error.args = (f"at episode {self.ledger.episode}, stage {self.stage}: {error}",)
             raise
 
     @jit
-    def _play(self, episodes: int, step_limit: float, unknown_limit: float) -> None:
+    def _play(self, episodes: int, step_limit: float) -> None:
         world, learner, gaps, unknowns = self.world, self.learner, self.gaps, self.unknowns
         horizon, lowest, highest, has_model = self.horizon, self.lowest, self.highest, len(gaps) > 0
         for _ in range(episodes):
-            if self.halted or self.steps >= step_limit or self.total_unknowns >= unknown_limit:
+            if self.halted or self.steps >= step_limit or self.spent:
                 return
             self.stage = 0
             self.random.seed(self.seed + self.ledger.episode)
@@ -102,6 +104,7 @@ class Episodes(Part):
                 if learner.learn(stage, state, action, reward, successor, terminated):
                     unknowns[stage] += 1
                     heard += 1
+                    self.spent |= unknowns[stage] >= self.allowed[stage]
                     world.places.add(state)
                 total += reward
                 if has_model:
@@ -116,6 +119,7 @@ class Episodes(Part):
             self.count += 1
             self.steps += self.stage + 1
             self.total_unknowns += heard
+            self.spent |= self.total_unknowns >= self.allowed[horizon]
             self.ledger.episode += 1
             self.ledger.trail ^= seed
             self.ledger.steps += self.stage + 1

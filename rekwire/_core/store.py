@@ -7,7 +7,7 @@ import numpy as np
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields
 from rekwire._core.native import Part, jit
-from rekwire._core.rows import FIRST_ROW
+from rekwire._core.rows import ENDED, FIRST_ROW
 
 # What each pair, outcome and entry of the log holds. The links between them follow from these.
 PAIR = ("layer", "row", "action", "count", "reward", "reward_squares", "novelty")
@@ -161,6 +161,11 @@ class Transitions(Part):
             if count > 1:
                 squares, repeats = squares + count * variance, repeats + count - 1
         return np.sqrt(squares / max(repeats, 1.0))
+
+    def worst_ending(self) -> float:
+        """The least mean reward of an outcome that ends the episode; infinite if there is none."""
+        endings = 1 + np.flatnonzero(self.successor[1 : self.outcomes + 1] == ENDED)
+        return float((self.paid[endings] / self.weight[endings]).min(initial=np.inf))
 
     def pairs_in(self, layer: int) -> Ints:
         """A layer's pairs, oldest first."""

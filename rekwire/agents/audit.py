@@ -15,12 +15,13 @@ from rekwire._core.store import Transitions
 from rekwire.envs.facts import Facts
 from rekwire.regressors.confidence import gaussian_width
 
-FINE, RANDOM, NOISY, CHANGED, STAGED = range(5)
+FINE, RANDOM, NOISY, CHANGED, STAGED, WRONG = range(6)
 FINDINGS = {
     RANDOM: "one state and action had two different outcomes, which refutes deterministic=True",
     NOISY: "rewards varied more than reward_noise allows",
     CHANGED: "the outcomes of one state and action changed over time",
     STAGED: "the outcomes of one state and action differ between stages, so the task is not stationary",
+    WRONG: "labels fell outside the regressor's intervals, which refutes its premise",
 }
 WINDOWS = (32, 256, 2048, 16384)
 LEVELS = len(WINDOWS)

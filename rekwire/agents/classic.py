@@ -16,6 +16,7 @@ from rekwire.agents.guarantee import guarantee
 from rekwire.bounds import classic_unknowns
 from rekwire.regressors.alarm import ROUNDING, Alarm
 from rekwire.regressors.attach import attach
+from rekwire.regressors.calibration import Calibration
 from rekwire.regressors.problem import Problem
 from rekwire.spaces import State
 
@@ -185,6 +186,9 @@ class KnownOnly(Core):
             return None
         each = classic_unknowns(budgets)
         return each, float(each.sum())
+
+    def remaining(self) -> Floats | None:
+        return self.fit.remaining(self.values_of_ending, Calibration(self.problem.delta))
 
     def learned(self) -> Views:
         return views(self, "audited", "untidy") | named("alarm", views(self.alarm, "wealth", "labels"))

@@ -33,7 +33,7 @@ class Bonus(Configured):
 
     def __init__(
         self,
-        scatter: float = 0.5,
+        scatter: float = 0.25,
         growth: float = 0.1,
         patience: float = 0.25,
         doubt: float = 1.0,
@@ -132,7 +132,7 @@ class OwnOptimism(Optimism):
         if not unknown.any():
             return
         arrays = (answers.means, answers.widths, answers.evidence, answers.deviations)
-        given = Unknown(*(array[: answers.size][unknown] for array in arrays), floor, cap, stage, self.episodes)
+        given = Unknown._make([*(array[: answers.size][unknown] for array in arrays), floor, cap, stage, self.episodes])
         values = np.asarray(self.rule(given), dtype=float)
         if values.shape not in ((), given.centre.shape) or np.isnan(values).any():
             raise ValueError(f"the optimism rule returned {values!r}; return one number for each entry of centre")

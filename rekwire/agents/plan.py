@@ -15,7 +15,8 @@ from rekwire.regressors.fit import Answers
 from rekwire.regressors.problem import Problem
 
 TOLL = 1e-12  # Each step costs this share of the values' scale, so ties go to the nearest λ or the sooner reward.
-CAUTION = 0.03  # The chance, at no evidence, that a greedy policy which generalizes fears the worst state.
+LARGEST_PRIOR = 20.0  # in labels
+CAUTION = 0.1  # The chance, at no evidence, that a greedy policy which generalizes fears the worst ending.
 
 
 class Plan(Part):
@@ -28,33 +29,36 @@ class Plan(Part):
     values: Floats  # [stage, column], where the fit says which state a column is
     expected: Floats  # the same without optimism, which fades toward it; or empty
     policy: Any  # [stage, column, action]: the actions that the greedy policy may take; or empty
-    choices: Any  # [stage, row]: 1 + the best action, where that was found known since the last pass
+    choices: Any  # [row, stage]: 1 + the best action, where that was found known since the last pass
     caps: Floats
     floors: Floats  # of V
     action_floors: Floats
     epsilons: Floats
     tops: Floats  # the most that a label can be, given the next stage's V
-    leasts: Floats  # the least V at the states valued
-    worst_reward: float
+    worst_ending: float  # the least reward that an episode has ended with
     best_reward: float
     toll: float
     lure: float  # how far above the cap an untried action stands, so that tolls cannot hide it
     exact: bool  # whether a pair has one outcome, whose V is at hand
     generalizes: bool  # whether a centre means something even without evidence
     caution: float
+    fades: bool
     fading: float
 
     def __init__(self, view: int, problem: Problem, calibration: Calibration, generalizes: bool) -> None:
         facts = problem.facts if view == OPTIMISTIC else problem.facts.for_any_policy()
         self.kind, self.calibration, self.store, self.generalizes = view, calibration, problem.store, generalizes
         self.caps, self.floors, self.action_floors = facts.caps(), facts.floors(), facts.action_floors()
-        self.epsilons, self.tops, self.leasts = problem.epsilons(), self.caps.copy(), np.zeros(len(self.caps))
-        self.worst_reward, self.best_reward = facts.reward_range
+        self.epsilons, self.tops = problem.epsilons(), self.caps.copy()
+        self.worst_ending, self.best_reward = (
+            problem.store.worst_ending() if generalizes else 0.0,
+            facts.reward_range[1],
+        )
         self.toll, self.caution = TOLL * problem.sizes().max(), CAUTION * generalizes
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
         self.answers, self.values = Answers(1, problem.space.actions), np.zeros((len(self.caps), 1))
         self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
-        self.choices = np.zeros((facts.horizon, 0), np.int32)
+        self.choices = np.zeros((0, facts.horizon), np.int32)
         self.widen(FIRST_ROW)
 
     def widen(self, columns: int) -> None:
@@ -64,14 +68,34 @@ class Plan(Part):
             unknown = self.floors if self.kind in (GREEDY, LOWER) else self.caps
             self.values = grown(self.values, columns, unknown[:, None], axis=1)
 
+    def reserve(self, columns: int) -> None:
+        """The same, and for a pass over all of them."""
+        self.widen(columns)
+        self.answers.reserve(max(columns, self.store.rows))
+
     @jit
     def classify(self, stage: int) -> None:
-        """Tell the known answers from λ."""
+        """Tell the known answers from λ, and undo the regressor's shrinkage."""
         answers, epsilon = self.answers, self.epsilons[stage]
         for index in range(answers.size):
             for action in range(answers.known.shape[1]):
                 width, evidence = answers.widths[index, action], answers.evidence[index, action]
                 answers.known[index, action] = self.calibration.knows(width, epsilon, evidence)
+                answers.means[index, action] = answers.centres[index, action]
+                if answers.coverages[index, action] != 1:
+                    self.unshrink(index, action)
+
+    @jit
+    def unshrink(self, index: int, action: int) -> None:
+        """Divide out shrinkage toward 0, which would compound over the stages. A prior is no evidence, either.
+
+        Features that cannot represent a constant leave a gap that no evidence closes, hence the limit.
+        """
+        answers = self.answers
+        limit = min(LARGEST_PRIOR / (1 + answers.evidence[index, action]), 1.0)
+        kept = min(max(answers.coverages[index, action], 1 - limit), 1 + limit)
+        answers.evidence[index, action] *= min(kept, 1.0)
+        answers.means[index, action] /= max(kept, 1e-3)
 
     @jit
     def prediction(self, stage: int, centre: float) -> float:
@@ -104,7 +128,6 @@ class Plan(Part):
     def value_otherwise(self, stage: int) -> None:
         """The bounds, or the greedy estimates, which lean away from thin evidence."""
         answers, floor = self.answers, self.action_floors[stage]
-        worst = self.leasts[stage + 1] + self.worst_reward
         for index in range(answers.size):
             for action in range(answers.known.shape[1]):
                 centre, evidence = answers.centres[index, action], answers.evidence[index, action]
@@ -113,7 +136,7 @@ class Plan(Part):
                     value = self.prediction(stage, centre + width if self.kind == UPPER else centre - width)
                 elif self.generalizes:  # Values past a bound are not clipped, so that they keep their order.
                     value = answers.means[index, action]
-                    value -= self.caution * max(value - worst, 0.0) / math.sqrt(1 + evidence)
+                    value -= self.caution * max(value - self.worst_ending, 0.0) / math.sqrt(1 + evidence)
                 elif answers.known[index, action] and evidence > 0:
                     value = self.prediction(stage, answers.means[index, action]) - self.toll
                 else:
@@ -125,16 +148,16 @@ class Plan(Part):
     @jit
     def settle(self, stage: int) -> bool:
         """Set V at the states that were answered for. Returns whether it is the same as the next stage's."""
-        answers, same, most, least = self.answers, True, 0.0, math.inf
+        answers, same, most = self.answers, True, 0.0
         for index in range(answers.size):
             value = self.state_value(stage, index)
             if len(self.expected):
                 value += self.fading * (self.expected[stage, answers.rows[index]] - value)
             self.values[stage, answers.rows[index]] = value
             same &= value == self.values[stage + 1, answers.rows[index]]
-            most, least = max(most, value), min(least, value)
+            most = max(most, value)
         if answers.size:
-            self.tops[stage - 1], self.leasts[stage] = min(self.best_reward + most, self.caps[stage - 1]), least
+            self.tops[stage - 1] = min(self.best_reward + most, self.caps[stage - 1])
         return same
 
     @jit
@@ -169,7 +192,7 @@ class Plan(Part):
     @jit
     def recall(self, stage: int, row: int) -> int:
         """The known choice at a state, with as much of its answer as ``learn`` reads."""
-        action = self.choices[stage, row] - 1
+        action = self.choices[row, stage] - 1
         self.answers.known[0, action], self.answers.evidence[0, action] = True, 0.0
         return action
 

@@ -32,8 +32,8 @@ class Reach(Part):
         return self.versions[row] == version and self.firsts[row] <= stage <= self.lasts[row]
 
     @jit
-    def search(self, store: Transitions, version: int, stage: int, root: int, horizon: int) -> None:
-        """Find the rows that ``root`` leads to from ``stage`` on, and mark them as covered."""
+    def search(self, store: Transitions, version: int, stage: int, root: int, horizon: int, choices: Ints) -> None:
+        """Find the rows that ``root`` leads to from ``stage`` on, mark them as covered, and clear their choices."""
         rows, versions, firsts = self.rows, self.versions, self.firsts
         rows[0], versions[root], firsts[root] = root, -1, stage
         found, index, layered = 1, 0, True
@@ -51,14 +51,8 @@ class Reach(Part):
         for index in range(found):
             # If every transition leads one step further from the root, a row can be met at one stage only.
             versions[rows[index]], self.lasts[rows[index]] = version, firsts[rows[index]] if layered else horizon
+            choices[rows[index]] = 0
         self.found, self.layered = found, layered
-
-    @jit
-    def forget(self, choices: Ints) -> None:
-        """Clear the choices at the rows found, which are about to be valued again."""
-        for row in self.rows[: self.found]:
-            for stage in range(self.firsts[row], min(self.lasts[row] + 1, len(choices))):
-                choices[stage, row] = 0
 
     @jit
     def select(self, stage: int, answers: Answers) -> None:

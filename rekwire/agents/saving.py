@@ -28,7 +28,7 @@ def save(agent: Any, path: str | os.PathLike[str], result: Any = None) -> None:
 
 
 def _describe(agent: Any) -> dict[str, Any]:
-    kind = next(kind for kind in type(agent).__mro__ if kind.__module__.startswith("rekwire."))
+    kind: Any = next(kind for kind in type(agent).__mro__ if kind.__module__.startswith("rekwire."))
     settings = {name: _setting(getattr(agent, name)) for name in kind.parameters()}
     described = {"kind": kind.__name__, "settings": settings, "task": None}
     if agent.learner is None:

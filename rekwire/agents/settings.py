@@ -9,7 +9,7 @@ from rekwire._core.rows import over_rows
 from rekwire.agents import optimism as rules
 from rekwire.agents.agent import Agent, Binding
 from rekwire.agents.classic import KnownOnly
-from rekwire.agents.rekwire import Relabelling
+from rekwire.agents.driver import Driver
 from rekwire.envs.task import as_task
 from rekwire.features import as_features
 from rekwire.regressors import Kernel, Linear, Tabular
@@ -28,7 +28,7 @@ class RegressorAgent(Agent):
             as_features(features)
         self.regressor, self.features, self.audit = regressor, features, audit
 
-    def pose(self, task: Binding, ledger: Ledger, **form: bool) -> tuple[Any, Problem, bool]:
+    def pose(self, task: Binding, ledger: Ledger, **form: Any) -> tuple[Any, Problem, bool]:
         """The regressor, its problem, and whether to audit it."""
         features, regressor = task.features if self.features is None else as_features(self.features), self.regressor
         if regressor is None:
@@ -101,7 +101,7 @@ class Rekwire(RegressorAgent):
 
     def build(self, task: Binding, ledger: Ledger) -> Learner:
         regressor, problem, audit = self.pose(task, ledger, shared=self.shares(task), strict=self.optimism == "cap")
-        core = Relabelling(regressor, self.optimism, problem, audit)
+        core = Driver(regressor, self.optimism, problem, audit)
         return over_rows(core, task.space, core.fit.merge)
 
 

@@ -34,14 +34,10 @@ class Board:
         self.write(Event(step=episode + 1, session_log=SessionLog(status=SessionLog.START)))
         bands, digits = stage_bands(horizon, MAX_STAGE_TAGS), len(str(horizon - 1))
         self.band_starts = [band.start for band in bands]
-        self.stage_tags = [
-            f"lambda/stage_{band.start:0{digits}}"
-            if len(band) == 1
-            else f"lambda/stages_{band.start:0{digits}}-{band[-1]:0{digits}}"
+        self.bands = [
+            f"stage_{band.start:0{digits}}" if len(band) == 1 else f"stages_{band.start:0{digits}}-{band[-1]:0{digits}}"
             for band in bands
         ]
-        if episode == 0:
-            self.layout()
 
     def write(self, event: Any) -> None:
         event.wall_time = time.time()
@@ -54,8 +50,10 @@ class Board:
             event.summary.value.add(tag=tag, simple_value=value)
         self.write(event)
 
-    def stage_scalars(self, unknowns: Ints) -> dict[str, float]:
-        return dict(zip(self.stage_tags, np.add.reduceat(unknowns, self.band_starts).tolist(), strict=True))
+    def by_stage(self, group: str, values: Any, combine: Any = np.add) -> dict[str, float]:
+        """A tag in ``group`` for each band of stages."""
+        combined = combine.reduceat(values, self.band_starts).tolist()
+        return {f"{group}/{band}": value for band, value in zip(self.bands, combined, strict=True)}
 
     def text(self, step: int, tag: str, text: str) -> None:
         # Indented, Markdown shows it as it is.
@@ -72,29 +70,23 @@ class Board:
         value.tensor.string_val.append(content)
         self.write(event)
 
-    def layout(self) -> None:
-        charts = {
-            "λ at each stage": "lambda/.*",
-            "λ against your budget": "(unknowns/total|budget/yours)$",
-            "λ against the theory's budget": "(unknowns/total|budget/theory)$",
-            "Share of the budget spent": "budget/share.*",
-            "Certificate": "certificate/(lower|upper)",
-        }
-        category = layout_pb2.Category(title="rekwire")
-        for title, pattern in charts.items():
-            category.chart.add(title=title).multiline.tag.append(pattern)
-        self.tensor(
-            0, "custom_scalars__config__", "custom_scalars", layout_pb2.Layout(category=[category]).SerializeToString()
-        )
+    def layout(self, categories: dict[str, dict[str, str]]) -> None:
+        """Charts of several lines: for each category, the pattern of each chart's tags."""
+        layout = layout_pb2.Layout()
+        for name, charts in filter(lambda item: item[1], categories.items()):
+            category = layout.category.add(title=name, closed=bool(layout.category))
+            for title, pattern in charts.items():
+                category.chart.add(title=title).multiline.tag.append(pattern)
+        self.tensor(0, "custom_scalars__config__", "custom_scalars", layout.SerializeToString())
 
-    def overview(self, result: Result) -> None:
+    def overview(self, result: Result, spent: Ints) -> None:
         """The pictures, and every stage's λ as a histogram."""
         event, horizon = Event(step=result.first_episode + result.episodes), len(result.unknowns)
         histogram = event.summary.value.add(tag="stages/unknowns").histo
         histogram.min, histogram.max, histogram.num = 0, horizon, result.unknowns.sum()
         histogram.bucket_limit.extend(range(1, horizon + 1))
         histogram.bucket.extend(result.unknowns.tolist())
-        for tag, png in pictures.draw(result).items():
+        for tag, png in pictures.draw(result, spent).items():
             image = Summary.Image(width=pictures.WIDTH, height=pictures.HEIGHT, colorspace=3, encoded_image_string=png)
             event.summary.value.add(tag=tag, image=image)
         self.write(event)

@@ -16,7 +16,7 @@ from rekwire.envs.task import Task
 from rekwire.experiment.comparison import Comparison
 from rekwire.experiment.jobs import Job, make_task, registrations, run_jobs
 from rekwire.experiment.progress import progress_bar
-from rekwire.experiment.result import Result
+from rekwire.experiment.result import Result, plain
 from rekwire.experiment.shelf import Shelf
 
 
@@ -30,7 +30,7 @@ def compare(
     n_jobs: int | None = None,
     logdir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
-    budget: float | None = None,
+    budget: Any = None,
     progress: bool | None = None,
 ) -> Comparison:
     """Run a copy of each agent on each seed, with one BLAS thread each, so ``n_jobs`` changes no result.
@@ -57,7 +57,7 @@ def compare(
     made = make_task(task)
     if isinstance(made.env.unwrapped, EzPickle) and isinstance(task, Task | Env):
         raise ValueError("this env loses its state when copied; pass its id, or a function that makes the task")
-    options = {"episodes": whole("episodes", episodes, 0), "steps": whole("steps", steps, 0), "budget": budget}
+    options = {"episodes": whole("episodes", episodes, 0), "steps": whole("steps", steps, 0), "budget": plain(budget)}
     shelf = None if logdir is None else Shelf(Path(logdir).expanduser().absolute(), agents, task, made, options)
     code = Description({"agents": agents, "task": task if callable(task) else None, "env": type(made.env.unwrapped)})
     specs, options = registrations(made, code), options | {"checkpoint_every": checkpoint_every}

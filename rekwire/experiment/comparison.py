@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rekwire._core.ledger import GUARANTEES
 from rekwire.experiment.folder import naming
 from rekwire.experiment.result import Result, plain
-
-GUARANTEES = ("none", "calibrated", "assumed", "proved")
 
 
 class Statistic(NamedTuple):

@@ -69,10 +69,7 @@ class Folder:
             self.task.features if features is None else features,
             getattr(self.agent, "optimism", None),
         )
-        # Its settings were compared already, and are the caller's own objects.
-        vars(self.agent).update(
-            {name: value for name, value in vars(saved["agent"]).items() if name not in self.agent.settings()}
-        )
+        vars(self.agent).update(vars(saved["agent"]))
         return saved["result"]
 
     def mark(self, identity: dict[str, Any]) -> None:

@@ -22,8 +22,10 @@ class Result:
         regret: Each episode's sum of V*(s) − Q*(s, a), where the model is known.
         unknowns: λ on the actions taken, one total for each stage.
         budgets, total_budget: The theory's bounds on the agent's lifetime λ, where there are any.
-        budget: Your own λ budget, if you set one.
+        budget, stage_budget: Your own λ budget in total, and for each stage, if you set one.
+        stage_remaining: ``remaining`` for each stage. Stages that share their labels share it as they have spent λ.
         guarantee, reason: ``"proved"``, ``"assumed"``, ``"calibrated"`` or ``"none"``, and why.
+        wrong: For each stage, the known answers that their labels showed wrong; ``None`` unless calibrated.
         settings: The learner's settings as it came to use them; those that vary by stage are for the first.
         events: Premises refuted and limits reached, over the agent's lifetime.
         first_episode: How many episodes the agent had played before these.
@@ -56,6 +58,14 @@ class Result:
     seconds: float
     record: dict[str, Any]
     unseeded: dict[str, str] | None = None
+    wrong: Ints | None = None
+    stage_remaining: Floats | None = None
+    stage_budget: Floats | None = None
+
+    @property
+    def remaining(self) -> float | None:
+        """The λ still needed for every input seen so far to become known, or ``None`` if the regressor has no width."""
+        return None if self.stage_remaining is None else self.stage_remaining.sum().round()
 
     @property
     def episodes(self) -> int:
@@ -80,22 +90,28 @@ class Result:
     @classmethod
     def restored(cls, fields: Fields, horizon: int | None) -> "Result":
         """The result that ``state`` gave. A resumed run's loop writes into its arrays, so they are checked."""
-        state = {field.name: fields.get(field.name) for field in dataclasses.fields(cls)}
+        optional = [field.name for field in dataclasses.fields(cls) if field.default is None]
+        state = {field.name: fields.get(field.name) for field in dataclasses.fields(cls) if field.name not in optional}
+        state |= {name: fields.data.get(name) for name in optional}
         episodes, stages = fields.array("returns", (None,)).shape, fields.array("unknowns", (horizon,), int).shape
         marks = fields.array("marks", (None,), int).shape
-        arrays = dict.fromkeys(("returns", "regret"), (episodes, float)) | {"places": ((None, 3), float)}
+        arrays: dict[str, Any] = dict.fromkeys(("returns", "regret"), (episodes, float)) | {
+            "places": ((None, 3), float)
+        }
         arrays |= dict.fromkeys(("lengths", "episode_unknowns"), (episodes, np.int32))
         arrays |= {"unknowns": (stages, int), "marks": (marks, int), "unknown_history": (marks + stages, int)}
+        arrays |= {"wrong": (stages, int), "stage_remaining": (stages, float), "stage_budget": (stages, float)}
         for name, form in arrays.items():
-            if state[name] is not None or name not in ("regret", "places"):
+            if state[name] is not None or name not in ("regret", "places", *optional):
                 state[name] = fields.array(name, *form)
-        return cls(**state | {"events": read_events(fields)})
+        state["events"] = read_events(fields)
+        return cls(**state)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as data that JSON can hold, less what only plots need."""
         left_out = ("marks", "unknown_history", "places")
         fields = {name: value for name, value in vars(self).items() if name not in left_out}
-        return plain(fields | {"episodes": self.episodes, "steps": self.steps})
+        return plain(fields | {"episodes": self.episodes, "steps": self.steps, "remaining": self.remaining})
 
     def summary(self) -> str:
         """A few lines for a person to read."""
@@ -112,19 +128,30 @@ class Result:
             )
         if self.regret is not None:
             lines.append(f"regret     {self.regret.sum():,.5g}")
-        limits = [
-            f"{limit:,.0f} ({whose})"
-            for limit, whose in ((self.total_budget, "theory"), (self.budget, "yours"))
-            if limit
-        ]
-        lines.append(f"λ          {self.unknowns.sum():,}" + " of a budget of " * bool(limits) + " and ".join(limits))
-        for band in stage_bands(len(self.unknowns), SUMMARY_BANDS):
-            name = f"stage {band.start}" if len(band) == 1 else f"stages {band.start}-{band[-1]}"
-            budget = "" if self.budgets is None else f" of {min(self.budgets[band].sum(), self.total_budget or 0):,.0f}"
-            lines.append(f"  {name:<16}{self.unknowns[band].sum():>12,}{budget}")
+        lines += self._unknown_lines()
         lines.append(f"guarantee  {self.guarantee}: {self.reason}")
         lines += [f"{event.kind:<10} episode {event.episode}: {event.message}" for event in self.events[-10:]]
         return "\n".join(lines)
+
+    def _unknown_lines(self) -> list[str]:
+        own = ((self.total_budget, "theory"), (self.budget, "yours"))
+        limits = " and ".join(f"{limit:,.0f} ({whose})" for limit, whose in own if limit)
+        late = slice(-max(self.episodes // 10, 1), None)
+        rate = self.episode_unknowns[late].sum() / max(self.lengths[late].sum(), 1)
+        parts = [f"{self.unknowns.sum():,}" + f" of a budget of {limits}" * bool(limits), f"{rate:.1%} of steps lately"]
+        parts += [] if self.remaining is None else [f"{self.remaining:,.0f} remaining"]
+        lines = [f"λ          {'; '.join(parts)}"]
+        # A budget that the stages share is given once, above.
+        shared = self.budgets is None or self.budgets.sum() > (self.total_budget or 0) * (1 + 1e-9)
+        budgets = self.stage_budget if self.stage_budget is not None or shared else self.budgets
+        for band in stage_bands(len(self.unknowns), SUMMARY_BANDS):
+            name = f"stage {band.start}" if len(band) == 1 else f"stages {band.start}-{band[-1]}"
+            budget = "" if budgets is None else f" of {budgets[band].sum():,.0f}"
+            lines.append(f"  {name:<16}{self.unknowns[band].sum():>12,}{budget}")
+        if self.wrong is not None:
+            share = self.wrong.sum() / max(self.steps, 1)
+            lines.append(f"wrong      {self.wrong.sum():,} known answers, {share:.2%} of steps")
+        return lines
 
     def __repr__(self) -> str:
         shown = f"episodes={self.episodes}, final_return={self.final_return:.4g}, unknowns={self.unknowns.sum()}"

@@ -16,6 +16,7 @@ import numpy as np
 from rekwire._core.loop import Episodes
 from rekwire.agents import Agent
 from rekwire.envs.task import Task
+from rekwire.experiment.budget import Budget, stage_remaining
 from rekwire.experiment.folder import Folder, locked
 from rekwire.experiment.identity import versions
 from rekwire.experiment.provenance import Meeting
@@ -41,12 +42,13 @@ class Session:
         *,
         resume: bool = False,
         checkpoint_every: int | None = None,
-        budget: float | None = None,
+        budget: Any = None,
         compiled: bool = True,
     ) -> None:
         if not isinstance(agent, Agent):
             raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire()")
-        self.agent, self.task, self.checkpoint_every, self.budget = agent, task, checkpoint_every, budget
+        self.agent, self.task, self.checkpoint_every = agent, task, checkpoint_every
+        self.budget, self.certifies = Budget.of(budget, task.horizon), False
         name = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(agent))
         self.record = {"agent": name, "task": task.describe(), "seed": seed, "versions": versions()}
         self.folder, earlier = None, None
@@ -69,6 +71,9 @@ class Session:
             agent.ledger.note("note", lost)
             warnings.warn(lost, stacklevel=3)
         self.unknowns_before = agent.unknowns - self.loop.unknowns
+        self.wrong_before = 0 if (wrong := self.learner.wrong()) is None else wrong
+        if earlier and earlier.wrong is not None:
+            self.wrong_before = self.wrong_before - earlier.wrong
         self.logbook: Any = None
         self.between_episodes, self.saves_at_end = False, bool(checkpoint_every or resume)
         # With nowhere to save, only Ctrl-C has a reason to wait: it leaves the agent whole.
@@ -82,7 +87,9 @@ class Session:
 
                 stack.enter_context(self.folder.writing())
                 self.folder.mark(self.meeting.record)
-                self.logbook = Logbook(self.folder.path, self.loop, self.learner, self.unknowns_before, self.budget)
+                self.logbook = Logbook(
+                    self.folder.path, self.loop, self.learner, self.unknowns_before, self.budget, self.certifies
+                )
                 stack.callback(self.logbook.board.close)
             self.cleanup = stack.pop_all()
         self.between_episodes = True
@@ -92,17 +99,25 @@ class Session:
         """Let the episode end, so that the checkpoint is whole."""
         self.loop.halted = self.saves_at_end = True
 
-    def advance(self, episodes: float, steps: float = math.inf, unknowns: float = math.inf, tick: Any = None) -> None:
-        """Play until the result has that many episodes, steps or λ, whichever comes first."""
+    def stop_at_budget(self) -> None:
+        loop, (total, stages) = self.loop, self.budget
+        loop.allowed[:-1] = math.inf if stages is None else stages - self.unknowns_before
+        loop.allowed[-1] = total - self.unknowns_before.sum()
+        loop.spent = bool((np.append(loop.unknowns, loop.total_unknowns) >= loop.allowed).any())
+
+    def advance(self, episodes: float, steps: float = math.inf, tick: Any = None) -> None:
+        """Play until the result has that many episodes or steps, or a budget that stops it is spent."""
         loop, ledger = self.loop, self.agent.ledger
-        while loop.count < episodes and loop.steps < steps and loop.total_unknowns < unknowns:
+        while loop.count < episodes and loop.steps < steps and not loop.spent:
             self._heed_signals()
             stop = ledger.episode + min(self.chunk, episodes - loop.count)
+            if self.logbook:
+                stop = min(stop, self.logbook.next_reading)
             if every := self.checkpoint_every:
                 stop = min(stop, (ledger.episode // every + 1) * every)
             count, clock, self.between_episodes = int(stop) - ledger.episode, time.perf_counter(), False
             with self.meeting.playing():
-                loop.play(count, steps, unknowns)
+                loop.play(count, steps)
             self.between_episodes = True
             # The clock only decides how often Python gets a turn. Learning is the same for any chunks.
             self.chunk = min(
@@ -110,9 +125,7 @@ class Session:
             )
             if self.logbook:
                 self._log()
-            if every and ledger.episode % every == 0:
-                self.checkpoint()
-            elif time.perf_counter() - self.saved_at > CHECKPOINT_SECONDS:
+            if (every and ledger.episode % every == 0) or time.perf_counter() - self.saved_at > CHECKPOINT_SECONDS:
                 self.checkpoint()
             if tick:
                 tick(loop.count, loop.steps)
@@ -149,6 +162,8 @@ class Session:
         self.meeting.update()
         self.agent.unknowns = self.unknowns_before + loop.unknowns
         budgets, total_budget = self.learner.budgets() or (None, None)
+        with ledger.lock:
+            remaining, wrong = stage_remaining(self.learner, self.agent.unknowns), self.learner.wrong()
         return Result(
             returns=loop.returns[done],
             regret=loop.regrets[done] if len(loop.gaps) else None,
@@ -157,7 +172,10 @@ class Session:
             unknowns=loop.unknowns.copy(),
             budgets=None if budgets is None else budgets * np.ones(self.task.horizon),
             total_budget=total_budget,
-            budget=self.budget,
+            budget=self.budget.total,
+            stage_budget=self.budget.stages,
+            stage_remaining=remaining,
+            wrong=None if wrong is None else wrong - self.wrong_before,
             guarantee=ledger.guarantee,
             reason=ledger.reason,
             settings=dict(ledger.settings),

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from rekwire._core.basics import positive, whole
+from rekwire._core.basics import whole
 from rekwire.agents import Agent
 from rekwire.envs.task import as_task
 from rekwire.experiment.progress import progress_bar
@@ -22,7 +22,7 @@ def run(
     logdir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     resume: bool = False,
-    budget: float | None = None,
+    budget: Any = None,
     stop_at_budget: bool = False,
     progress: bool | None = None,
     compiled: bool = True,
@@ -41,8 +41,8 @@ def run(
             minutes, and on Ctrl-C, SIGTERM and the like.
         checkpoint_every: Episodes between checkpoints. With this or ``resume``, there is one at the end too.
         resume: Carry on from the checkpoint in ``logdir``, if there is one. The result covers the whole run.
-        budget: A λ budget of your own, to track the agent's lifetime λ against.
-        stop_at_budget: Stop with the episode that spends it.
+        budget: A λ budget of your own, to track the agent's lifetime λ against: one number, or one for each stage.
+        stop_at_budget: Stop with the episode that spends it, or that of any stage.
         progress: Whether to show a progress bar; by default on a terminal.
         compiled: ``False`` runs the episode loop in Python, with the same result.
 
@@ -52,7 +52,7 @@ def run(
     ([2, 4, 4], 1.0)
     """
     episodes, steps, seed = whole("episodes", episodes, 0), whole("steps", steps, 0), whole("seed", seed, 0)
-    checkpoint_every, budget = whole("checkpoint_every", checkpoint_every), positive("budget", budget)
+    checkpoint_every = whole("checkpoint_every", checkpoint_every)
     if episodes is None and steps is None:
         raise ValueError("pass episodes= or steps= to say how long to run")
     if seed is None:
@@ -67,12 +67,12 @@ def run(
     )
     episode_limit = math.inf if episodes is None else episodes - resume * session.first_episode
     step_limit = math.inf if steps is None else steps
-    unknown_limit = budget - session.unknowns_before.sum() if stop_at_budget else math.inf
+    if stop_at_budget:
+        session.stop_at_budget()
     with session, progress_bar(task.name, progress) as show:
         session.advance(
             episode_limit,
             step_limit,
-            unknown_limit,
             lambda played, taken: show(max(played / episode_limit, taken / step_limit)),
         )
     return session.final

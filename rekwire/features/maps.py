@@ -10,6 +10,7 @@ from rekwire.features.base import BoxFeatures, StateFeatures
 from rekwire.spaces import State
 
 MAX_DENSE_FEATURES = 1_000_000
+RANGE_SHARE = 0.06  # for each dimension
 
 
 class OneHot(StateFeatures):
@@ -58,15 +59,18 @@ class Grid(BoxFeatures):
 
 
 class Tiles(BoxFeatures):
-    """``tilings`` shifted grids of ``tiles`` cells along each dimension, scaled to unit norm."""
+    """``tilings`` shifted grids of ``tiles`` cells along each dimension, scaled to unit norm.
 
-    def __init__(self, tiles: Any = 8, tilings: int = 8, low: Any = None, high: Any = None) -> None:
+    By default a grid has about 25 cells, and at least 2 along each dimension.
+    """
+
+    def __init__(self, tiles: Any = None, tilings: int = 32, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.tiles, self.tilings = _counts("tiles", tiles), whole("tilings", tilings)
 
     def prepare(self) -> None:
         super().prepare()
-        self.shape = self.per_axis("tiles", self.tiles).astype(np.int64)
+        self.shape = self.per_axis("tiles", self.tiles, _side(self, 25, 2, 5)).astype(np.int64)
         self.strides, size = _strides(self, self.shape + 1, 1e15 / self.tilings)
         # Odd multiples keep the shifts off the diagonal.
         self.shifts = np.outer(np.arange(self.tilings), 2 * np.arange(len(self.shape)) + 1) / self.tilings % 1
@@ -79,15 +83,18 @@ class Tiles(BoxFeatures):
 
 
 class Fourier(BoxFeatures):
-    """cos(π c·x) for all c with entries from 0 to ``order`` (Konidaris, Osentoski and Thomas, 2011), scaled."""
+    """cos(π c·x) for all c with entries from 0 to ``order`` (Konidaris, Osentoski and Thomas, 2011), scaled.
 
-    def __init__(self, order: Any = 3, low: Any = None, high: Any = None) -> None:
+    By default the order is the highest, up to 7, that gives at most 1,000 features.
+    """
+
+    def __init__(self, order: Any = None, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.order = _counts("order", order, 0)
 
     def prepare(self) -> None:
         super().prepare()
-        self.frequencies = np.pi * _lattice(self, self.per_axis("order", self.order) + 1)
+        self.frequencies = np.pi * _lattice(self, self.per_axis("order", self.order, _side(self, 1000, 2, 8) - 1) + 1)
         self.dimension, self.norm = len(self.frequencies) * self.space.actions, 1.0
 
     def encode(self, state: State) -> tuple[None, Floats]:
@@ -95,15 +102,18 @@ class Fourier(BoxFeatures):
 
 
 class RadialBasis(BoxFeatures):
-    """Gaussian bumps on a grid of ``centres`` along each dimension, ``width`` spacings wide, scaled to unit norm."""
+    """Gaussian bumps on a grid of ``centres`` along each dimension, ``width`` spacings wide, scaled to unit norm.
 
-    def __init__(self, centres: Any = 6, width: float = 0.75, low: Any = None, high: Any = None) -> None:
+    By default there are as many, up to 12 along each dimension, as give at most 1,000 features.
+    """
+
+    def __init__(self, centres: Any = None, width: float = 0.75, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.centres, self.width = _counts("centres", centres, 2), positive("width", width)
 
     def prepare(self) -> None:
         super().prepare()
-        self.shape = self.per_axis("centres", self.centres)
+        self.shape = self.per_axis("centres", self.centres, _side(self, 1000, 2, 12))
         self.points = _lattice(self, self.shape)
         self.dimension, self.norm = len(self.points) * self.space.actions, 1.0
 
@@ -117,19 +127,24 @@ class RandomFourier(StateFeatures):
     """Random features whose inner products approach the RBF kernel's (Rahimi and Recht, 2007).
 
     There are ``frequencies`` sines and as many cosines. ``length_scale`` is in the observation's own units: one
-    number, or one for each dimension.
+    number, or one for each dimension. By default it is a share of each dimension's range, or 1 where that has no
+    bounds. The share grows with the dimensions, as distances do.
     """
 
-    def __init__(self, frequencies: int = 64, length_scale: Any = 1.0, seed: int = 0) -> None:
+    def __init__(self, frequencies: int = 128, length_scale: Any = None, seed: int = 0) -> None:
         self.frequencies, self.seed = whole("frequencies", frequencies), whole("seed", seed, 0)
-        self.length_scale = [positive("length_scale", scale) for scale in np.ravel(length_scale)]
+        scales = () if length_scale is None else np.ravel(length_scale)
+        self.length_scale = [positive("length_scale", scale) for scale in scales] or None
 
     def prepare(self) -> None:
         shape = (self.frequencies, len(self.space.low))
-        if len(self.length_scale) not in (1, shape[1]):
-            raise ValueError(f"length_scale has {len(self.length_scale)} entries, for {shape[1]} dimensions")
+        extents = self.space.high - self.space.low
+        bounded = (extents > 0) & (extents < np.inf)
+        scales = self.length_scale or np.where(bounded, extents * RANGE_SHARE * shape[1], 1.0)
+        if len(scales) not in (1, shape[1]):
+            raise ValueError(f"length_scale has {len(scales)} entries, for {shape[1]} dimensions")
         _strides(self, [2 * self.frequencies], MAX_DENSE_FEATURES)
-        self.directions = np.random.default_rng(self.seed).normal(size=shape) / self.length_scale
+        self.directions = np.random.default_rng(self.seed).normal(size=shape) / scales
         self.dimension, self.norm = 2 * self.frequencies * self.space.actions, 1.0
 
     def encode(self, state: State) -> tuple[None, Floats]:
@@ -139,6 +154,11 @@ class RandomFourier(StateFeatures):
 
 def _counts(name: str, value: Any, least: int = 1) -> Any:
     return [whole(name, count, least) for count in value] if np.ndim(value) else whole(name, value, least)
+
+
+def _side(owner: StateFeatures, total: int, least: int, most: int) -> int:
+    """How many along each dimension make at most ``total`` in all, within those limits."""
+    return min(max(int(total ** (1 / len(owner.space.low)) + 1e-9), least), most)
 
 
 def _strides(owner: StateFeatures, shape: Any, limit: float) -> tuple[Ints, int]:

@@ -40,7 +40,7 @@ class Data:
         groups, group_count: Each input's group, and how many groups there are.
         counts: How many labels each input has had.
         memory: What the last solver's ``adapt`` returned.
-        variant: From 0 to 1. Solvers with anchors are made in three variants, whose mean is the greedy policy.
+        variant: From 0 to 1. Solvers with anchors are made in five variants, whose mean is the greedy policy.
         problem: The task's facts and the accuracy wanted, or ``None`` without an agent.
         unknown_share: The share of λ among the steps since the last batch.
     """
@@ -68,6 +68,10 @@ class Moves:
     origins: Ints
     rewards: Floats
     shares: Any  # a sparse array
+
+    def going(self) -> Ints:
+        """The inputs that never ended an episode."""
+        return np.flatnonzero(self.shares.sum(axis=1) > 0.999)
 
 
 @dataclass

@@ -20,6 +20,7 @@ INTERVAL = 20  # between two choices of the threshold
 AIM = 0.5  # as a share of δ
 BURST = 4.0  # This many errors beyond twice the rate allowed make hindsight forget all but
 AFTER_BURST = 40  # this many answers.
+NOISE_ALLOWANCE = 3.0  # Declared noise adds this many times itself to ε.
 PATIENCE = 2000  # After this many answers, the evidence needed grows as their fourth root.
 
 
@@ -57,8 +58,8 @@ class Calibration(Part):
         return not self.active or self.errors + 1 <= self.delta * (self.answers + 1)
 
     @jit
-    def judge(self, stage: int, width: float, epsilon: float, evidence: float, known: bool, missed: bool) -> bool:
-        """Count an answer, whose centre ``missed`` its label or not. Returns whether that ended a burst of errors."""
+    def judge(self, stage: int, width: float, epsilon: float, evidence: float, known: bool, missed: bool) -> None:
+        """Count an answer, whose centre ``missed`` its label or not."""
         slot = self.answers % WINDOW
         score = 0.0 if width == 0 else width / epsilon if epsilon > 0 else math.inf
         self.scores[slot], self.missed[slot] = score if evidence >= self.needed else math.inf, missed
@@ -71,7 +72,6 @@ class Calibration(Part):
             self.burst, self.since = 0.0, max(self.answers - AFTER_BURST, 0)
         if reopened or self.answers % INTERVAL == 0:
             self.choose_threshold()
-        return reopened
 
     def choose_threshold(self) -> None:
         recent = np.arange(max(self.since, self.answers - WINDOW), self.answers) % WINDOW

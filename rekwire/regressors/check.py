@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, one_of
+from rekwire.regressors.check_optional import check_optional_methods
 from rekwire.regressors.protocol import DEFAULT_DELTA, DEFAULT_EPSILON, ask, require_regressor
 
 LABELS = ("exact", "bernoulli", "additive")
@@ -46,6 +47,9 @@ def check_regressor(
     that copies are independent. Then an adversary asks about every input again and again, labelling only after
     λ, and the check counts wrong answers against the regressor's ``delta`` and λ against its ``budget``.
 
+    Where it has them, it also checks that ``estimate`` agrees with ``predict`` and its intervals hold the truth, that
+    ``evidence`` counts labels, and that ``batch`` gives the fit that ``update`` does.
+
     Args:
         regressor: Anything with ``predict`` and ``update``. Its attributes ``epsilon``, ``delta``, ``noise``,
             ``norm_bound``, ``label_range`` and ``budget`` are used where it has them.
@@ -67,6 +71,10 @@ def check_regressor(
     game = _Game(regressor, pool, target, epsilon, np.random.default_rng(seed))
     kinds = game.admitted_labels() if labels is None else [one_of("labels", kind, LABELS) for kind in labels]
     game.check_manners()
+    try:
+        check_optional_methods(regressor, pool, game.truths(), game.epsilon)
+    except ValueError as error:
+        raise ProtocolError(str(error)) from error
     return [game.trial(kind, runs, patience) for kind in kinds]
 
 
@@ -74,11 +82,12 @@ class _Game:
     def __init__(self, regressor: Any, pool: Floats, target: Any, epsilon: float | None, rng: Any) -> None:
         self.regressor, self.pool, self.target, self.rng = regressor, pool, target, rng
         self.epsilon = epsilon or getattr(regressor, "epsilon", None) or DEFAULT_EPSILON
+        self.calibrates = getattr(regressor, "guarantee", None) == "calibrated"  # It needs every label.
         self.noise = getattr(regressor, "noise", None)
         self.low, self.high = map(float, getattr(regressor, "label_range", None) or (0, 1))
 
     def admitted_labels(self) -> list[str]:
-        if getattr(self.regressor, "guarantee", None) == "none":
+        if getattr(self.regressor, "guarantee", None) in ("none", "calibrated"):
             return ["exact"]
         if self.noise is None:
             # A setting that exists but is unset takes a default that covers labels in [0, 1]. A δ speaks of chance.
@@ -149,6 +158,8 @@ class _Game:
         worst, unknowns, known_in_a_row, index = 0.0, 0, 0, 0
         while known_in_a_row < len(self.pool):
             answer = ask(regressor, self.pool[index].copy())
+            if answer == answer and self.calibrates:
+                regressor.update(self.pool[index].copy(), self.label(float(truths[index]), kind))
             if answer == answer:
                 worst, known_in_a_row = max(worst, abs(answer - truths[index])), known_in_a_row + 1
             else:

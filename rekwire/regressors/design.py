@@ -55,7 +55,7 @@ class Design(Part):
         entries = values.shape[1]
         if entries > self.values.shape[2]:
             self._widen(entries)
-        if indices is None:
+        if indices is None or (entries == self.width and (indices[:, 1:] > indices[:, :-1]).all()):
             self.values[row] = values
         elif self.dense:
             self.values[row] = self._scattered(indices, values)

@@ -14,10 +14,12 @@ from rekwire._core.fields import Fields, Views
 from rekwire._core.native import Part, jit
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.store import Transitions
+from rekwire.regressors.calibration import Calibration
 from rekwire.regressors.problem import Problem
 
 MAX_VALUES = 20_000_000  # Where states do not recur, the store is thinned before V or the features outgrow this.
 MAX_PAIRS = 100_000
+SAMPLED_STATES, SAMPLED_STAGES = 1024, 4
 
 
 class Answers(Part):
@@ -28,9 +30,10 @@ class Answers(Part):
     centres: Floats
     widths: Floats
     evidence: Floats  # the effective number of labels behind the centre
-    means: Floats  # the centre without the regressor's shrinkage, to act on where the answer is λ
+    coverages: Floats  # its fit of labels that are all 1, which is below 1 where it shrinks toward 0
     deviations: Floats  # of one label about its mean
-    known: Any  # the agent fills in these two
+    known: Any  # the agent fills in these three
+    means: Floats  # the centre without that shrinkage
     values: Floats
     marks: Ints  # scratch space, for listing each row once
 
@@ -42,7 +45,8 @@ class Answers(Part):
         if states > len(self.known):
             shape = (max(states, 2 * len(self.known)), self.known.shape[1])
             self.rows, self.marks = np.zeros((2, shape[0]), np.int64)
-            self.centres, self.widths, self.evidence, self.means, self.deviations, self.values = np.zeros((6, *shape))
+            self.centres, self.widths, self.evidence, self.coverages, self.deviations = np.zeros((5, *shape))
+            self.means, self.values = np.zeros((2, *shape))
             self.known = np.zeros(shape, bool)
 
     @jit
@@ -66,9 +70,9 @@ class Answers(Part):
 
     @jit
     def set(self, index: int, action: int, answer: tuple[float, float, float, float, float]) -> None:
-        centre, width, evidence, mean, deviation = answer
+        centre, width, evidence, coverage, deviation = answer
         self.centres[index, action], self.widths[index, action], self.evidence[index, action] = centre, width, evidence
-        self.means[index, action], self.deviations[index, action] = mean, deviation
+        self.coverages[index, action], self.deviations[index, action] = coverage, deviation
 
     @jit
     def fill(self, centres: Floats, widths: Floats, evidence: Floats, coverages: Floats, deviation: float) -> bool:
@@ -77,8 +81,7 @@ class Answers(Part):
         for index in range(len(centres)):
             for action in range(centres.shape[1]):
                 centre, width = centres[index, action], widths[index, action]
-                labels, mean = unshrunk(centre, evidence[index, action], coverages[index, action])
-                self.set(index, action, (centre, width, labels, mean, deviation))
+                self.set(index, action, (centre, width, evidence[index, action], coverages[index, action], deviation))
                 fine &= abs(centre) < math.inf and width >= 0 and evidence[index, action] >= 0
         return fine
 
@@ -102,6 +105,7 @@ class Fit(Part):
         frugal: Whether it should be spared the labels of known inputs.
         merge: Features by which it wants states merged.
         stale_after: How much news, where a first label counts 1, makes a backward pass worth while.
+        memory: What it has adapted to the data, which outlasts a thinning of the store.
         variants: How many of its forks, each a little different, to average for the greedy policy.
     """
 
@@ -113,7 +117,7 @@ class Fit(Part):
     merge, stale_after, variants = None, 0.25, 1
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.store = problem, problem.store
+        self.problem, self.store, self.memory = problem, problem.store, dict[str, Any]()
 
     @property
     def limit(self) -> float:
@@ -148,7 +152,7 @@ class Fit(Part):
         """Fit the stage to its new labels."""
 
     def answer(self, stage: int, row: int, action: int, values: Floats) -> tuple[float, float, float, float, float]:
-        """The centre, width, evidence, mean and deviation, as in ``Answers``."""
+        """The centre, width, evidence, coverage and deviation, as in ``Answers``."""
         raise NotImplementedError
 
     @jit
@@ -179,6 +183,48 @@ class Fit(Part):
         """For each stage, the most λ that it can answer, or ``None``."""
         return None
 
+    def remaining(self, values: Floats, calibration: Calibration) -> Floats | None:
+        """For each layer, the labels still needed for every input seen to become known, at today's widths.
+
+        It is taken over a sample of the states and, where they share their labels, of the stages.
+        """
+        store, epsilons, remaining = self.store, self.problem.epsilons(), np.zeros(self.store.layers)
+        answers, most = Answers(1, store.actions), SAMPLED_STATES if self.compiled else SAMPLED_STATES // 16
+        tolerances = epsilons * (calibration.threshold if calibration.threshold > 0 else 1.0)
+        stages = np.unique(np.linspace(0, len(epsilons) - 1, SAMPLED_STAGES).astype(int))
+        for layer in range(store.layers):
+            seen = np.flatnonzero(store.pair_at[layer, : store.rows].any(axis=1))
+            rows = seen[:: len(seen) // max(most // store.layers, 8) + 1].copy()
+            needs = np.zeros((len(rows), store.actions))
+            for stage in stages.tolist() if store.layers == 1 else [layer]:
+                self.raise_needs(stage, rows, values, answers, tolerances[stage], calibration.needed, needs)
+            counts = store.count[store.pair_at[layer, rows]]
+            # An action that was never tried is taken to need what the others did, where its state may come again.
+            untried = (counts == 0) & (needs > 0)
+            typical = (needs + counts)[(counts > 0) & (needs > 0)].mean() if (needs[counts > 0] > 0).any() else 1.0
+            needs[untried] = np.maximum(needs[untried], typical if self.local else 1.0) * self.problem.space.discrete
+            remaining[layer] = needs.sum() * len(seen) / max(len(rows), 1)
+        return np.ceil(remaining)
+
+    @jit
+    def raise_needs(
+        self, stage: int, rows: Ints, values: Floats, answers: Answers, tolerance: float, least: float, needs: Floats
+    ) -> None:
+        for index in range(len(rows)):
+            self.ask(stage, rows[index], values, answers)
+            for action in range(self.store.actions):
+                width, evidence = answers.widths[0, action], answers.evidence[0, action]
+                if width > tolerance or evidence < least:
+                    pair = self.store.pair(stage, rows[index], action)
+                    need = self.need(stage, pair, values, width, tolerance)
+                    need = max(need, self.store.count[pair] * (least / max(evidence, self.store.count[pair], 1.0) - 1))
+                    needs[index, action] = max(needs[index, action], need, 1.0 / max(evidence, 1.0))
+
+    @jit
+    def need(self, stage: int, pair: int, values: Floats, width: float, tolerance: float) -> float:
+        """A λ's share of the labels to come. A width shrinks as 1/√n when all inputs get more labels alike."""
+        return self.store.count[pair] * ((width / tolerance) ** 2 - 1) if width < math.inf and tolerance > 0 else 1.0
+
     def progress(self) -> Views:
         """All that a checkpoint needs beyond the store, for a run to go on bit for bit."""
         return {}
@@ -193,17 +239,3 @@ class Fit(Part):
 
     def rebuild(self) -> None:
         """Take up a store that was filled behind its back. A backward pass follows."""
-
-
-@jit
-def unshrunk(centre: float, evidence: float, coverage: float) -> tuple[float, float]:
-    """The evidence and the mean of a regressor that shrinks toward 0, given its fit of labels that are all 1.
-
-    Shrinkage that would compound over the stages is divided out, and the prior is not counted as evidence. Features
-    that cannot represent a constant leave a gap that no evidence closes, hence the limit.
-    """
-    if coverage == 1:
-        return evidence, centre
-    missing = min(abs(1 - coverage), 20 / (1 + evidence), 1.0)
-    kept = 1 - missing if coverage < 1 else 1 + missing
-    return evidence * min(kept, 1.0), centre / max(kept, 1e-3)

@@ -55,6 +55,7 @@ class Problem:
         strict: Whether every λ is worth the cap, so that nothing but λ needs a label.
         relabelled: Whether labels are r + V(s′) with a V that changes. If not, the stored reward is the whole label.
         calibrated: Whether λ is decided by calibration, so that widths need only rank the inputs.
+        label_noise: What calibration is to allow for, beyond the task's ``reward_noise``.
         bounding: Whether the intervals are for a certificate.
         store: The transitions to fit.
     """
@@ -71,6 +72,7 @@ class Problem:
     strict: bool = False
     relabelled: bool = True
     calibrated: bool = False
+    label_noise: float = 0.0
     bounding: bool = False
     design: Design | None = None
     store: Any = None
@@ -103,6 +105,7 @@ class Problem:
         """The same regressions for a certificate, whose lower bound is on a policy that need not be optimal."""
         bounding = copy.copy(self)
         bounding.facts, bounding.delta, bounding.bounding = self.facts.for_any_policy(), delta, True
+        bounding.calibrated = False
         return bounding
 
     def epsilons(self) -> Floats:

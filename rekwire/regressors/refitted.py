@@ -19,7 +19,7 @@ GROWTH = 1.12  # A solver that can ``add`` is made again when the data have grow
 NEW_GROUND = 300  # or after this many inputs with less than one label's evidence.
 WORK_PER_STEP = 200_000  # multiplications that backward passes may spend
 STAGE_WORK = 30_000  # what Python itself costs at each stage, in the same unit
-VARIANTS = 3
+VARIANTS = 5
 
 
 @cache
@@ -42,7 +42,7 @@ class StoredData(Data):
         self.variant, self.unknown_share = fit.variant / VARIANTS, float(fit.unknown_share)
 
     @cached_property
-    def inputs(self) -> Any:  # type: ignore[override]
+    def inputs(self) -> Any:
         return self.points(self.store.row[self.pairs], self.slots)
 
     @cached_property
@@ -82,7 +82,7 @@ class Refitted(Fit):
         self.weights: list[Any] = [None] * problem.facts.horizon
         self.scatters, self.fitted_at, self.unknown_share = np.zeros(len(self.weights)), np.array(0), np.array(1.0)
         self.new_ground = np.array(0)
-        self.memory, self.used = dict[str, Any](), dict[str, Any]()  # for the next solvers, and behind these
+        self.used = dict[str, Any]()  # the memory behind these solvers
         self.anchored, self.probes = False, dict[Any, Any]()
 
     @property

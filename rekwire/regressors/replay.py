@@ -9,7 +9,8 @@ import numpy as np
 from rekwire._core.basics import Floats
 from rekwire._core.fields import Fields, Views
 from rekwire._core.rows import VISITOR
-from rekwire.regressors.fit import Fit, unshrunk
+from rekwire.regressors.calibration import Calibration
+from rekwire.regressors.fit import Fit
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.protocol import ask, ask_estimate, ask_evidence
 
@@ -86,15 +87,20 @@ class Replay(Fit):
             self._train(self._copy(stage, values), stage, self.trained[stage], self.store.logged, values)
             self.trained[stage] = self.store.logged
             self.answers.pop(stage, None)
-        return self._cached(stage, row, action, values)
+        centre, width, evidence, coverage, deviation = self._cached(stage, row, action, values)
+        if self.gauge:
+            # A copy that lags has had fewer labels than the gauge, and shrinks that much more.
+            _, now, coverage = self.gauge.read(row, action)
+            coverage = 1 - (1 - coverage) * (now / evidence if evidence else 1.0)
+        return centre, width, evidence, coverage, deviation
 
     def _may_lag(self, stage: int, row: int, action: int, values: Floats) -> bool:
         """Whether the stage's copy would answer much the same, and the same as to λ, if it were up to date."""
         if self.base is None or self.gauge is None:
             return False
         _, width, evidence, *_ = self._cached(stage, row, action, values)
-        unknown, now, coverage = self.gauge.read(row, action)
-        return unknown == (width > self.epsilons[stage]) and unshrunk(0.0, now, coverage)[0] <= LAG * evidence
+        unknown, now, _ = self.gauge.read(row, action)
+        return unknown == (width > self.epsilons[stage]) and now <= LAG * evidence
 
     def _cached(self, stage: int, row: int, action: int, values: Floats) -> Answer:
         answers = self.answers.setdefault(stage, {})
@@ -116,11 +122,8 @@ class Replay(Fit):
             centre, width = mean, math.inf
         elif not (problem.bounding or (problem.calibrated and self.has_width)):
             width = min(width, self.epsilons[stage])
-        if self.gauge:
-            evidence, mean = unshrunk(mean, evidence, self.gauge.read(row, action)[2])
-        if not self.has_width:
-            evidence, mean = float(width < math.inf), centre
-        return centre, width, evidence, mean, self.scatters[stage]
+        evidence = evidence if self.has_width else float(width < math.inf)
+        return centre, width, evidence, 1.0, self.scatters[stage]
 
     def _copy(self, stage: int, values: Floats) -> Any:
         if stage not in self.copies:
@@ -145,7 +148,7 @@ class Replay(Fit):
         own = slice(None) if store.layers == 1 else store.layer[pairs] == stage
         return pairs[own], labels[own]
 
-    def teach(self, regressor: Any, pairs: Any, labels: Floats) -> None:
+    def teach(self, regressor: Any, pairs: Any, labels: Any) -> None:
         rows, actions = self.store.row[pairs].tolist(), self.store.action[pairs].tolist()
         for row, action, label in zip(rows, actions, labels.tolist(), strict=True):
             regressor.update(self.design.vector(row, action), label)
@@ -159,6 +162,20 @@ class Replay(Fit):
         fork = Replay(self.regressor, problem, self.gauge)
         fork.answers_itself, fork.merges = self.answers_itself, self.merges.copy()
         return fork
+
+    def remaining(self, values: Floats, calibration: Calibration) -> Floats | None:
+        if not self.has_width:
+            return None
+        fork = self.fork(self.problem) if self.merged_at else self  # Asking this one would decide which copies lag.
+        if self.merged_at:
+            fork.prepare()
+        return Fit.remaining(fork, values, calibration)
+
+    def need(self, stage: int, pair: int, values: Floats, width: float, tolerance: float) -> float:
+        if pair:  # Where ``predict`` said λ, the answer has no width.
+            x = self.design.vector(self.store.row[pair], self.store.action[pair])
+            width = ask_estimate(self._copy(stage, values), x)[1]
+        return max(super().need(stage, pair, values, width, tolerance), 0.0)
 
     def budgets(self) -> Any:
         if not hasattr(self.regressor, "budget"):
@@ -217,8 +234,8 @@ class Gauge:
         trial = copy.deepcopy(self.repeats)
         try:
             self.replay.teach(trial, pairs, self.label * counts)
-            both = [[self._answers(each, x) for x in inputs] for each in (trial, self.regressor)]
-            same = np.allclose(*both, rtol=1e-6, atol=1e-9 * abs(self.label), equal_nan=True)
+            summed, own = ([self._answers(each, x) for x in inputs] for each in (trial, self.regressor))
+            same = np.allclose(summed, own, rtol=1e-6, atol=1e-9 * abs(self.label), equal_nan=True)
         except (ValueError, AssertionError):  # It minds the range of its labels.
             return None
         return copy.deepcopy(self.repeats) if same else None

@@ -11,7 +11,7 @@ from rekwire._core.learner import GREEDY, LOWER, UPPER
 from rekwire._core.native import Part, jit
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire.agents import Rekwire
-from rekwire.agents.rekwire import Relabelling
+from rekwire.agents.driver import Driver
 from rekwire.envs.task import Task, as_task
 from rekwire.envs.worlds import Simulator
 from rekwire.regressors import Tabular
@@ -72,7 +72,7 @@ def budgeted_values(
         raise ValueError("budgeted_values needs a stationary task with finitely many states")
     require_memory(8 * task.horizon * states * actions, "the tables of values", "use a smaller task")
     agent = Rekwire(Tabular(positive("epsilon", epsilon), fraction("delta", delta)))
-    core: Relabelling = agent.bind(task).core  # type: ignore[attr-defined]
+    core: Driver = agent.bind(task).core  # type: ignore[attr-defined]
     for state in range(states):
         core.admit(FIRST_ROW + state, state)
     sampler, spent = _Sampler(core, task, simulator, whole("seed", seed, 0)), 0
@@ -83,8 +83,8 @@ def budgeted_values(
         if spent == budget or not excess.any():
             break
         shares = np.zeros((states, actions))
-        (plan, fit), greedy = core.snapshot(UPPER)[0], _table(core, GREEDY).argmax(axis=2)
-        _blame(fit, plan.values, upper.argmax(axis=2), greedy, excess, shares)
+        bounds, greedy = core.snapshots[UPPER][0], _table(core, GREEDY).argmax(axis=2)
+        _blame(bounds.fit, bounds.plan.values, upper.argmax(axis=2), greedy, excess, shares)
         size = min(max(spent // 8, int((shares > 0).sum())), budget - spent)
         counts = _apportion(np.where(samples == 0, 1.0, 0.0) if not samples.all() else shares, size)
         sampler.draw(counts)
@@ -96,7 +96,7 @@ def budgeted_values(
     )
 
 
-def _table(core: Relabelling, view: int) -> Floats:
+def _table(core: Driver, view: int) -> Floats:
     return np.stack([core.values(view, row, range(core.horizon)) for row in range(FIRST_ROW, core.store.rows)], axis=1)
 
 
@@ -127,10 +127,10 @@ def _apportion(shares: Floats, total: int) -> Ints:
 
 
 class _Sampler(Part):
-    core: Relabelling
+    core: Driver
     world: Any
 
-    def __init__(self, core: Relabelling, task: Task, simulator: Sampler | None, seed: int) -> None:
+    def __init__(self, core: Driver, task: Task, simulator: Sampler | None, seed: int) -> None:
         self.core = core
         if simulator is None:
             task.require_model("without simulator=, budgeted_values")

@@ -1,9 +1,12 @@
 """Certificates: bounds on a policy's value and on V* (compare Dann, Li, Wei and Brunskill, 2019).
 
 The learner carries an upper bound on Q* and a lower bound on its policy's Q backward through the stages. Their
-means over starts are bounded from fresh resets. ``docs/theory.md`` derives both steps.
+means over starts are bounded from fresh resets. On an env that is only stepped, the lower bound comes from fresh
+episodes of the policy, and so rests on nothing that the observations might hide. ``docs/theory.md`` derives both steps.
 """
 
+import dataclasses
+import itertools
 import math
 import os
 from dataclasses import dataclass, field
@@ -19,7 +22,13 @@ from rekwire.experiment.progress import progress_bar
 from rekwire.experiment.result import Result
 from rekwire.experiment.session import Session
 
-START_SHARE = 0.1  # The share of δ that goes to the mean over starts.
+FRESH_SHARE = 0.1  # The share of δ that goes to fresh resets and episodes.
+CONFIRMING_SHARE = 0.3  # The share of ε that is left for those episodes.
+FEWEST_EPISODES = 2000  # that it may play to confirm the lower bound
+UNDECLARED = (
+    "it holds if episodes are independent and alike. The lower bound is from fresh ones, and the upper is only the "
+    "cap: declare stationary=True or False for a closer one"
+)
 GROWTH = 1.04  # How much the episodes grow between checks.
 
 
@@ -60,6 +69,8 @@ def certify(
     It uses the transitions that it sees and the declared facts, never the task's model. If ``max_episodes`` come
     first, the bounds still hold, and are wider. They are about ``agent.act`` as it is on return.
 
+    An upper bound needs to know what decides the next step. Where ``stationary`` is undeclared it is only the cap.
+
     >>> import rekwire as rk
     >>> certificate = rk.certify(rk.Rekwire(), rk.envs.Fork(), epsilon=0.1)
     >>> certificate.lower <= 0.2 <= certificate.upper <= certificate.lower + 0.1
@@ -68,37 +79,91 @@ def certify(
     epsilon, delta = positive("epsilon", epsilon), fraction("delta", delta)
     max_episodes, task = whole("max_episodes", max_episodes, 0), as_task(task)
     session = Session(agent, task, whole("seed", seed, 0), logdir)
-    learner, starts = session.learner, _Starts(task, seed, agent.episodes, START_SHARE * delta)
-    learner.prepare_bounds((1 - START_SHARE) * delta)
+    session.certifies = True
+    stepped, bounds_delta = task.model is None, (1 - FRESH_SHARE) * delta
+    learner, starts = session.learner, _Starts(task, seed, agent.episodes, FRESH_SHARE * delta / (1 + stepped))
+    aim = epsilon * (1 - CONFIRMING_SHARE * stepped)
+    learner.prepare_bounds(bounds_delta)
     with session, progress_bar("certifying", progress) as show:
         try:
             while True:
                 last = session.loop.count >= max_episodes
-                lower, upper = starts.bounds(learner, epsilon, last)
+                with agent.ledger.lock:
+                    lower, upper = starts.bounds(learner, aim, last)
+                    last |= upper - lower <= aim
+                    learner.steer(not last)
+                if last and stepped:
+                    lower = _confirm(agent, starts, lower, upper - epsilon, max(max_episodes, FEWEST_EPISODES))
+                shown = upper if task.facts.stationary is not None else starts.cap
                 if logbook := session.logbook:
-                    logbook.board.scalars(agent.episodes, {"certificate/lower": lower, "certificate/upper": upper})
-                if last or upper - lower <= epsilon:
+                    logbook.board.scalars(agent.episodes, {"certificate/lower": lower, "certificate/upper": shown})
+                if last:
                     break
                 show(max(session.loop.count / max_episodes, (epsilon / (upper - lower)) ** 2))
                 played = session.loop.count
-                learner.steer(True)
                 session.advance(min(max(math.ceil(GROWTH * played), played + 1), max_episodes))
         finally:
             learner.steer(False)
-    guarantee, reason = learner.prepare_bounds((1 - START_SHARE) * delta)
+    guarantee, reason = learner.prepare_bounds(bounds_delta)
+    if task.facts.stationary is None and guarantee != "none":
+        guarantee, reason = "assumed", UNDECLARED
     result = session.final
-    return Certificate(lower, upper, result.episodes, upper - lower <= epsilon, delta, guarantee, reason, result)
+    return Certificate(lower, float(shown), result.episodes, shown - lower <= epsilon, delta, guarantee, reason, result)
+
+
+def _confirm(agent: Agent, starts: "_Starts", believed: float, wanted: float, most: int) -> float:
+    """A lower bound on the policy's value from fresh episodes, played until it reaches ``wanted`` or cannot."""
+    facts, returns = agent.facts, list[float]()
+    # ``value_range`` bounds only the mean of a return.
+    extremes = dataclasses.replace(facts, value_range=(-math.inf, math.inf))
+    floor, span, most = extremes.floors()[0], extremes.spans()[0], min(most, int(starts.world.affordable_resets))
+    for check in itertools.count(1):
+        returns += [_play(agent, starts) for _ in range(min(max(len(returns), 32), most - len(returns)))]
+        n, risk = len(returns), math.log(4 * check * (check + 1) / starts.delta)
+        if facts.reward_noise:
+            margin = math.sqrt((span**2 / 4 + facts.horizon * facts.reward_noise**2) * 2 * risk / n)
+        else:
+            margin = _bernstein(np.var(returns, ddof=1), span, n, risk)
+        lower, upper = np.mean(returns) - margin, np.mean(returns) + margin
+        if upper < believed:
+            finding = f"fresh episodes of the policy earned {np.mean(returns):.4g}, below its bound of {believed:.4g}"
+            agent.ledger.refute(f"{finding}, so the observations hide something", "the lower bound is theirs")
+        if upper < max(believed, wanted) or lower >= wanted or n >= most:
+            break
+    return float(max(lower, floor))
+
+
+def _play(agent: Agent, starts: "_Starts") -> float:
+    state, total = starts.world.reset(int(starts.rng.integers(2**62))), 0.0
+    for stage in range(agent.facts.horizon):
+        with agent.ledger.lock:
+            action = int(agent.trained().values(GREEDY, state, range(stage, stage + 1)).argmax())
+        state, reward, terminated, truncated = starts.world.step(state, action)
+        total += reward
+        if terminated or truncated:
+            break
+    return total
+
+
+def _bernstein(variance: Any, span: float, n: int, risk: float) -> Any:
+    """The margin of Maurer and Pontil's (2009) empirical Bernstein inequality."""
+    return np.sqrt(2 * variance * risk / n) + 7 * span * risk / (3 * (n - 1))
 
 
 class _Starts:
-    """Bounds on the mean over starts, by Maurer and Pontil's (2009) empirical Bernstein inequality.
+    """Bounds on the mean over starts, by the empirical Bernstein inequality.
 
     The bounds at each state were fitted on past episodes, so each check draws fresh starts, with its own δ.
     """
 
     def __init__(self, task: Task, seed: int, episode: int, delta: float) -> None:
         self.world, self.rng = task.world(), np.random.default_rng([seed, episode])
-        self.floor, self.cap, self.delta, self.checks = task.facts.floors()[0], task.facts.caps()[0], delta, 0
+        self.floor, self.cap, self.delta, self.checks = (
+            task.facts.for_any_policy().floors()[0],
+            task.facts.caps()[0],
+            delta,
+            0,
+        )
 
     def bounds(self, learner: Learner, epsilon: float, last: bool) -> tuple[float, float]:
         """Valid bounds, made as tight as is worth the resets: a small sample first shows whether they can close."""
@@ -114,7 +179,7 @@ class _Starts:
         table, counts = self._sample(learner, int(min(resets, self.world.affordable_resets)))
         n, means = counts.sum(), np.average(table, axis=0, weights=counts)
         variances = counts @ (table - means) ** 2 / (n - 1)
-        margins = np.sqrt(2 * variances * risk / n) + 7 * (self.cap - self.floor) * risk / (3 * (n - 1))
+        margins = _bernstein(variances, self.cap - self.floor, n, risk)
         return float(max(means[0] - margins[0], self.floor)), float(min(means[1] + margins[1], self.cap))
 
     def _sample(self, learner: Learner, resets: int) -> tuple[Any, Any]:

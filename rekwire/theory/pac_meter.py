@@ -11,6 +11,7 @@ from rekwire._core.loop import Episodes
 from rekwire.agents import Agent
 from rekwire.baselines import E3, DelayedQ, QLearning
 from rekwire.envs.task import Task, as_task
+from rekwire.experiment.provenance import Meeting
 from rekwire.theory.exact_audit import tabulate
 
 
@@ -59,9 +60,12 @@ def meter(agent: Agent, task: Any, epsilon: float, episodes: int, *, seed: int =
         )
     metered = _Metered(agent, task)
     loop = Episodes(metered, agent.ledger, task, whole("seed", seed, 0))
+    meeting = Meeting(agent, task)
     try:
-        loop.play(whole("episodes", episodes))
+        with meeting.playing():
+            loop.play(whole("episodes", episodes))
     finally:
+        meeting.update()
         agent.unknowns += loop.unknowns
     return Reading(epsilon, *np.array(metered.rows).T)
 

@@ -8,7 +8,7 @@ from rekwire._core.basics import Floats, grown
 from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data
 from rekwire.regressors.inducing.basis import Basis, Singles, measure
-from rekwire.regressors.inducing.ridge import InducingRidge
+from rekwire.regressors.inducing.ridge import InducingRidge, states_of
 
 
 class ByNeighbours(InducingRidge):
@@ -39,17 +39,21 @@ class ByNeighbours(InducingRidge):
 
 
 class ByLeverage(InducingRidge):
-    """1/(xᵀV⁻¹x), less what the ridge alone gives. What the basis leaves out of x counts as never seen."""
+    """1/(xᵀV⁻¹x), less what the ridge alone gives. What the basis leaves out of x counts as never seen.
+
+    No label can make up for what the basis leaves out of the data themselves, so only a larger share than theirs counts.
+    """
 
     def __init__(self, data: Data, basis: Basis, ridge: float, priors: Any, **settings: float) -> None:
         super().__init__(data, basis, ridge, **settings)
         self.priors = priors  # k(x, x) for each of some inputs
+        self.usual = np.quantile(1 - self.explained / (priors(states_of(data)) / basis.variance + 1e-30), 0.98)
         self.inverses = np.array([whitener.T @ whitener for whitener in self.whiteners])
 
     def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
         features = self.at_points if similarities is None else self.basis.whitener @ similarities.astype(np.float32)
         priors = self.priors(inputs) / self.basis.variance + 1e-30
-        unexplained = np.maximum(priors - (features**2).sum(0), 0.0)
+        unexplained = np.maximum((1 - self.usual) * priors - (features**2).sum(0), 0.0)
         leverages = ((self.inverses @ features) * features).sum(1) + unexplained / self.ridge
         return np.maximum(1 / np.maximum(leverages, 1e-30) - self.ridge / priors, 0.0).T
 

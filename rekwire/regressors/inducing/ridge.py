@@ -24,6 +24,7 @@ from rekwire.regressors.batch import Data, Targets
 from rekwire.regressors.inducing.basis import Basis, Metric, Singles, inverse_factor
 
 PERSISTENCE = 0.95  # ρ
+CLIFF_RIDGE, SLOPE_RIDGE = 0.5, 0.1
 POINTS, POINTS_PER_ROOT_INPUT = 300, 8
 MAX_GAIN_ENTRIES = 12_500_000  # layers × actions × points²
 MAX_INPUTS = 16_384
@@ -38,8 +39,21 @@ def metric_of(data: Data, relevance: Floats | None = None) -> Metric:
     """A metric for ``data`` that is free of its units."""
     if not (moves := data.transitions):
         return Metric.of(data.inputs, data.inputs[:0], relevance)
-    going = moves.shares.sum(axis=1) > 0.999
-    return Metric.of(moves.states, (moves.shares @ moves.states - moves.states[moves.origins])[going], relevance)
+    return Metric.of(
+        moves.states, (moves.shares @ moves.states - moves.states[moves.origins])[moves.going()], relevance
+    )
+
+
+def default_ridge(data: Data) -> float:
+    """The penalty, relative to the kernel's variance.
+
+    Marginal likelihood asks for far less on smooth labels, but errors compound over the stages. Where going on pays
+    and episodes end, V has cliffs, and an error that makes one look safe is dear. Elsewhere the danger is the opposite
+    one, of smoothing a long slope flat.
+    """
+    moves = data.transitions
+    cliffs = moves and 0 < len(going := moves.going()) < len(moves.rewards) and moves.rewards[going].mean() > 0
+    return CLIFF_RIDGE if cliffs else SLOPE_RIDGE
 
 
 def basis_size(data: Data, most: float = POINTS) -> int:
@@ -64,7 +78,7 @@ class InducingRidge:
         self.least_spread = max(least_spread, data.problem.facts.reward_size() / 100 if data.problem else 0.0)
         features = np.ascontiguousarray(basis.features(states_of(data)).T)
         self.mean_reward = float(np.average(moves.rewards, weights=data.counts)) if moves else 0.0
-        self.whiteners, gains = [], []
+        self.explained, self.whiteners, gains = np.vecdot(features, features), [], []
         for group in range(data.group_count):
             own = np.flatnonzero(data.groups == group)
             here = features[moves.origins[own] if moves else own]

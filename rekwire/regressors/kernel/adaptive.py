@@ -8,9 +8,8 @@ from rekwire._core.basics import Floats, positive, whole
 from rekwire.regressors.batch import BatchRegressor, Data
 from rekwire.regressors.inducing.basis import Basis
 from rekwire.regressors.inducing.evidence import ByNeighbours
-from rekwire.regressors.inducing.ridge import MAX_INPUTS, POINTS, basis_size, metric_of, states_of
+from rekwire.regressors.inducing.ridge import MAX_INPUTS, POINTS, basis_size, default_ridge, metric_of, states_of
 
-RIDGE = 0.5  # Marginal likelihood asks for far less on smooth labels, but errors compound over stages.
 GRADIENT_SAMPLES = (200, 500)  # The fewest and the most states that the metric is learned from.
 RARE = 0.1  # New ground is rare below this share of the steps.
 FLAT = 0.1  # Values are flat if they differ by less than this share of the largest reward.
@@ -27,7 +26,7 @@ class AdaptiveKernel(BatchRegressor):
         kernel: A scikit-learn kernel on the raw inputs, in place of Matérn 3/2 in the adapted metric.
         noise: The least spread to expect of labels.
         norm_bound: With ``noise``, it raises the ridge to (``noise`` / ``norm_bound``)² where that is more.
-        ridge: The penalty, relative to the kernel's variance; 0.5 by default.
+        ridge: The penalty, relative to the kernel's variance; by default 0.1, or 0.5 where endings are losses.
         max_places: The most inducing points.
         slack: It is added to the width.
     """
@@ -57,7 +56,7 @@ class AdaptiveKernel(BatchRegressor):
     def batch(self, data: Data) -> "Solver":
         size = basis_size(data, min(self.max_places, POINTS))
         basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)
-        ridge = self.ridge or max(RIDGE, ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2)
+        ridge = self.ridge or max(default_ridge(data), ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2)
         reach, spread = (
             data.memory.get("reach", 1.0) * basis.reach,
             max(self.noise or 0.0, self.tolerance * (not data.problem)),

@@ -49,6 +49,8 @@ class Posteriors:
         self.given, self.kernel = given, given.signal
         ridge = given.ridge or (max(given.sigma, given.slack) / given.norm_bound) ** 2
         self.ridge = max(ridge, NUGGET * float(self.kernel.diag(data.inputs).max()))
+        # With exact labels, one label's evidence is that at which the width is ε.
+        self.unit = self.ridge if given.sigma else max(self.ridge, (data.problem.epsilons()[0] / given.norm_bound) ** 2)
         risk = math.log(data.group_count * data.problem.layers / data.problem.delta)
         rounding = 1e-7 * data.problem.sizes().max()  # Rewards may come in single precision.
         self.groups = []
@@ -76,9 +78,7 @@ class Posteriors:
         features = [_whiten(lower, self._columns(held, inputs)).T for _, held, lower, *_ in self.groups]
         variances = np.maximum(priors - np.column_stack([(each**2).sum(1) for each in features]), 0.0)
         widths = np.sqrt(variances) * [group[3] for group in self.groups] + self.given.slack
-        # With exact labels, evidence is in units of the variance that the tolerance leaves.
-        unit = max(self.ridge, 1e-3 * float(priors.max()))
-        evidence = np.maximum(unit / (variances + 1e-300) - unit / (priors + 1e-300), 0.0)
+        evidence = np.maximum(self.unit / (variances + 1e-30) - self.unit / (priors + 1e-30), 0.0)
 
         def answer(weights: list[Floats]) -> tuple[Floats, Floats]:
             return np.column_stack([each @ own for each, own in zip(features, weights, strict=True)]), widths

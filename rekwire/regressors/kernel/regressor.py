@@ -101,14 +101,14 @@ class Kernel(EllipsoidRegressor):
         return Refitted(AdaptiveKernel(**settings), problem)
 
     def evidence(self, x: Any) -> float:
-        """The noise's variance over the posterior's: n after n labels of ``x``, and all but infinite for exact ones."""
+        """The noise's variance over the posterior's. With exact labels, it is 1 where the width is ε."""
         vector = finite_vector("the input", x, self.dimension)
         self.estimate(vector)
         if self.dictionary is None:
             return 0.0
         unexplained = self._latest[1] ** 2
         variance = unexplained + (0.0 if self.interpolates else self.model.ridge * self.model.leverage)
-        ridge = max(self.model.ridge, 10 * NUGGET * self.dictionary.prior)
+        ridge = max(self.model.ridge, (self.tolerance / self.model.norm_bound) ** 2 * self.interpolates)
         return max(ridge / (variance + 1e-300) - ridge / (self.dictionary.prior + 1e-300), 0.0)
 
     def estimate(self, x: Any) -> tuple[float, float]:

@@ -18,11 +18,12 @@ from rekwire._core.fields import Fields, Views, named, views
 from rekwire._core.native import Part, jit
 from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius
 from rekwire.regressors.design import Design
-from rekwire.regressors.fit import Fit, unshrunk
+from rekwire.regressors.fit import Fit
 from rekwire.regressors.linear.factor import Factor
 from rekwire.regressors.problem import Problem
 
 MAX_LISTED = 200_000  # pairs, to take M over
+SPARED, MAX_SPARED = 0.9, 256  # The share of the mean φ that is taken out of M, up to this dimension.
 JITTER = 1e-20  # A ridge on each feature's own scale, far below rounding, for directions that no pair has.
 WORK_PER_STEP = 20_000  # vector operations that backward passes may spend
 
@@ -120,8 +121,11 @@ class RidgeFit(Fit):
         """Make an empty regression. Features of unknown size wait for their first state."""
         problem, given, dimension = self.problem, self.regressor, self.design.dimension
         self._settle(problem)
-        # The usual ridge is d σ²/B². Under re-labelling its shrinkage compounds, and a quarter of it is plenty.
-        sizes, share = problem.sizes(), 0.25 if problem.relabelled else 1.0
+        # Values share a large mean, so it is all but spared, unless that would fill in a factor that could be sparse.
+        self.spares = bool(self.listed) and not self.design.per_action and dimension <= MAX_SPARED
+        # The usual ridge is d σ²/B². Its shrinkage compounds over the stages, so one pair may bear a quarter of it.
+        sharing = (problem.space.size or 0) * problem.space.actions / dimension if self.spares else 1.0
+        sizes, share = problem.sizes(), min(max(sharing, 1.0) / 4, 6.0) if problem.relabelled else 1.0
         spreads = math.sqrt(share * dimension) * np.maximum(self.noises, self.slack)
         least = np.minimum(1e-5 * sizes, 1e-3 * problem.epsilons() + 1e-7 * sizes)  # It keeps exact labels in check.
         self.ridges = (
@@ -159,11 +163,11 @@ class RidgeFit(Fit):
     def _penalize_moments(self, listed: Design) -> None:
         """Start from V = ridge · d · M, and measure ‖φ‖ in the same metric."""
         factor, states = self.regression.factor, self.problem.space.size or 0
-        scales = np.zeros(listed.dimension)
-        _add_squares(listed, states, factor.work, scales)
-        factor.inverse_pivots[0] = 1 / (JITTER * np.where(scales > 0, scales / states, 1.0))
+        means, squares = _moments(listed, states, factor.work)
+        factor.inverse_pivots[0] = 1 / (JITTER * np.where(squares > 0, squares, 1.0))
+        spared = SPARED * means * self.spares
         weight = self.ridges[0] * listed.dimension / (states * listed.actions)
-        self.input_bound = math.sqrt(self.ridges[0] * _absorb_all(listed, states, weight, factor))
+        self.input_bound = math.sqrt(self.ridges[0] * _absorb_all(listed, states, spared, weight, factor))
         factor.log_det[:] = 0.0
         for name in ("rows", "inverse_pivots", "ends"):
             getattr(factor, name)[1:] = getattr(factor, name)[0]
@@ -217,9 +221,9 @@ class RidgeFit(Fit):
         if regression.stamps[row, action] != regression.version * len(regression.labels) + layer:
             regression.measure(layer, row, action)
         centre, leverage = regression.design.dot(row, action, self.weights[stage]), regression.leverages[row, action]
-        evidence, mean = unshrunk(centre, 1 / (leverage + 1e-30), regression.coverages[row, action])
         width = self.radii[stage] * math.sqrt(leverage) + self.slack
-        return centre, width if self.spans[stage] > 0 else 0.0, evidence, mean, self.scatters[stage]
+        width = width if self.spans[stage] > 0 else 0.0
+        return centre, width, 1 / (leverage + 1e-30), regression.coverages[row, action], self.scatters[stage]
 
     def cost(self, states: float) -> float:
         store, horizon = self.store, len(self.radii)
@@ -239,8 +243,8 @@ class RidgeFit(Fit):
         if not (self.design.dimension and self.input_bound):
             return None
         labels = self.regression.labels.max() * (not self.frugal)
-        shape = (self.risk, self.design.dimension, self.input_bound, self.slack, labels, self.for_all)
-        stages = zip(self.problem.epsilons(), self.noises, self.norm_bounds, self.ridges, strict=True)
+        shape: Any = (self.risk, self.design.dimension, self.input_bound, self.slack, labels, self.for_all)
+        stages: Any = zip(self.problem.epsilons(), self.noises, self.norm_bounds, self.ridges, strict=True)
         return np.where(self.spans > 0, [ellipsoid_budget(*stage, *shape) for stage in stages], 0.0)
 
     def progress(self) -> Views:
@@ -274,22 +278,27 @@ def list_features(problem: Problem) -> Design | None:
 
 
 @jit
-def _add_squares(listed: Design, states: int, work: Floats, squares: Floats) -> None:
-    for state in range(states):
-        for action in range(listed.actions):
-            listed.load(state, action, 1.0, work)
-            for entry in range(len(work)):
-                squares[entry] += work[entry] ** 2
+def _moments(listed: Design, states: int, work: Floats) -> tuple[Floats, Floats]:
+    """The mean of each feature, and of its square."""
+    means, squares, pairs = np.zeros(len(work)), np.zeros(len(work)), states * listed.actions
+    for pair in range(pairs):
+        listed.load(pair // listed.actions, pair % listed.actions, 1.0, work)
+        for entry in range(len(work)):
+            means[entry] += work[entry] / pairs
+            squares[entry] += work[entry] ** 2 / pairs
+    return means, squares
 
 
 @jit
-def _absorb_all(listed: Design, states: int, weight: float, factor: Factor) -> float:
-    """Add every pair with this weight. Returns the greatest leverage that one then has."""
-    most, actions = 0.0, listed.actions
-    for pair in range(2 * states * actions):
-        listed.load(pair // actions % states, pair % actions, math.sqrt(weight), factor.work)
-        if pair < states * actions:
-            factor.absorb(0, 0.0)
-        else:
-            most = max(most, factor.whiten(0) / weight)
+def _absorb_all(listed: Design, states: int, offset: Floats, weight: float, factor: Factor) -> float:
+    """Add every pair's φ less ``offset``, with this weight. Returns the greatest leverage that a φ then has."""
+    most, root, pairs = 0.0, math.sqrt(weight), states * listed.actions
+    for pair in range(pairs):
+        listed.load(pair // listed.actions, pair % listed.actions, root, factor.work)
+        for entry in range(len(offset)):
+            factor.work[entry] -= root * offset[entry]
+        factor.absorb(0, 0.0)
+    for pair in range(pairs):
+        listed.load(pair // listed.actions, pair % listed.actions, 1.0, factor.work)
+        most = max(most, factor.whiten(0))
     return most

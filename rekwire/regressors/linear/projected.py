@@ -1,7 +1,8 @@
 """Ridge regression where no norm bound stands, on the span of a few hundred of the inputs.
 
-With φ·φ′ for the kernel, inducing points span all of φ when it has fewer dimensions than there are points, and
-otherwise the part that the data fill. So the cost is the same for any number of features.
+With φᵀWφ′ for the kernel, inducing points span all of φ when it has fewer dimensions than there are points, and
+otherwise the part that the data fill. So the cost is the same for any number of features. The diagonal W penalizes
+a feature by how much it moves in one step, since values change slowly along a trajectory.
 """
 
 from typing import Any
@@ -12,10 +13,12 @@ from rekwire._core.basics import Floats
 from rekwire.regressors.batch import Data
 from rekwire.regressors.inducing.basis import Basis, Singles
 from rekwire.regressors.inducing.evidence import ByLeverage
-from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, states_of
+from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, default_ridge, states_of
 
-RIDGE = 0.1  # relative to the mean of ‖φ‖²
+RIDGE_SHARE = 0.2  # of the default kernel's ridge; both are relative to the mean of k(x, x)
 SKETCH = 24  # Inducing points are spread out in this many random directions.
+SLOWEST = 0.1  # No feature counts as slower than this share of the median.
+POWER = 2
 
 
 class Projected:
@@ -28,26 +31,62 @@ class Projected:
         self.given = given
 
     def batch(self, data: Data) -> ByLeverage:
-        given = self.given
-        basis = Basis(states_of(data), sketch, basis_size(data), _dot, data.variant)
-        implied = ((given.noise or 0.0) / (given.norm_bound or np.inf)) ** 2 / basis.variance
-        ridge = given.ridge / basis.variance if given.ridge else max(RIDGE, implied)
-        return ByLeverage(data, basis, ridge, _squares, least_spread=given.noise or 0.0, slack=given.slack)
+        given, states = self.given, states_of(data)
+        kernel = Dense(data) if isinstance(states, np.ndarray) else Sparse()
+        basis = Basis(states, kernel.sketch, basis_size(data), kernel, data.variant)
+        ridge = given.ridge / basis.variance if given.ridge else RIDGE_SHARE * default_ridge(data)
+        return ByLeverage(data, basis, ridge, kernel.diagonal, least_spread=given.noise or 0.0, slack=given.slack)
 
 
-def _dot(left: Any, right: Any) -> Floats:
-    products = left @ right.T
-    return products if isinstance(products, np.ndarray) else products.toarray()
+class Dense:
+    """The kernel for dense features."""
+
+    def __init__(self, data: Data) -> None:
+        self.weights = np.ones(states_of(data).shape[1])
+        if (moves := data.transitions) and len(going := moves.going()[:: len(moves.origins) // 2000 + 1]):
+            here = moves.states[moves.origins[going]]
+            speeds = np.sqrt(((moves.shares[going] @ moves.states - here) ** 2).sum(0) / ((here**2).sum(0) + 1e-300))
+            if (typical := np.median(speeds)) > 0:
+                self.weights = np.maximum(speeds / typical, SLOWEST) ** -POWER
+
+    def __call__(self, inducing: Floats, points: Floats) -> Floats:
+        return inducing @ (points * self.weights).T
+
+    def diagonal(self, points: Floats) -> Floats:
+        return points**2 @ self.weights
+
+    def sketch(self, points: Floats) -> Singles:
+        return _sketch(points * np.sqrt(self.weights))
 
 
-def _squares(points: Any) -> Floats:
-    return (points * points).sum(axis=1)
+class Sparse:
+    """The kernel for sparse ones. It keeps the inducing points dense, on the features that they have."""
+
+    def __call__(self, inducing: Any, points: Any) -> Floats:
+        from scipy.sparse import csr_array
+
+        if not hasattr(self, "table"):
+            self.columns, numbers = np.unique(inducing.indices, return_inverse=True)
+            self.table = np.zeros((len(self.columns), inducing.shape[0]), np.float32)
+            np.add.at(
+                self.table, (numbers, np.arange(inducing.shape[0]).repeat(np.diff(inducing.indptr))), inducing.data
+            )
+        numbers = np.searchsorted(self.columns, points.indices).clip(max=len(self.columns) - 1)
+        values = (points.data * (self.columns[numbers] == points.indices)).astype(np.float32)
+        if points.shape[0] == 1:
+            return (values @ self.table[numbers])[:, None]
+        return (csr_array((values, numbers, points.indptr), (points.shape[0], len(self.columns))) @ self.table).T
+
+    def diagonal(self, points: Any) -> Floats:
+        return np.add.reduceat(points.data**2, points.indptr[:-1])
+
+    def sketch(self, points: Any) -> Singles:
+        used, numbers = np.unique(points.indices, return_inverse=True)
+        return _sketch(type(points)((points.data, numbers, points.indptr), (points.shape[0], len(used))))
 
 
-def sketch(points: Any) -> Singles:
+def _sketch(points: Any) -> Singles:
     """A random projection, which roughly keeps distances, as ``[direction, point]``."""
-    if not isinstance(points, np.ndarray):
-        points = points[:, np.unique(points.indices)]
     if points.shape[1] > SKETCH or not isinstance(points, np.ndarray):
         points = points @ np.random.default_rng(0).normal(size=(points.shape[1], SKETCH))
     return np.ascontiguousarray(points.T / (abs(points).max() or 1.0), np.float32)

@@ -62,7 +62,7 @@ class Linear(EllipsoidRegressor):
         self.estimate(x)
         if self.model is None or not self.model.leverage:
             return 0.0
-        return max(1 / self.model.leverage - self.model.ridge / (self.model.x @ self.model.x), 0.0)
+        return max(1 / self.model.leverage - self.model.ridge / float(self.model.x @ self.model.x), 0.0)
 
     def attach(self, problem: Problem) -> Fit:
         listed = None if self.norm_bound else list_features(problem)

@@ -128,7 +128,7 @@ class TableFit(Fit):
     def answer(self, stage: int, row: int, action: int, values: Floats) -> tuple[float, float, float, float, float]:
         pair = self.store.pair(stage, row, action)
         if pair == 0:
-            return self.middles[stage], math.inf if self.m else self.spans[stage] / 2, 0.0, self.middles[stage], 0.0
+            return self.middles[stage], math.inf if self.m else self.spans[stage] / 2, 0.0, 1.0, 0.0
         count = self.store.count[pair]
         mean, variance = self.store.label(pair, values, stage)
         if self.declared_noise > 0 and self.shows_noise(pair):
@@ -138,8 +138,9 @@ class TableFit(Fit):
         elif count >= self.sure_counts[stage] and not (self.bounding or self.plain or self.deterministic):
             centre, width = mean, self.epsilons[stage]
         else:
-            centre, width = self.interval(stage, pair, mean, values)
-        return centre, width, count, mean, math.sqrt(variance)
+            centre, width = self.interval(stage, pair, count, mean, values)
+            centre = centre if self.bounding or width <= self.epsilons[stage] else mean
+        return centre, width, count, 1.0, math.sqrt(variance)
 
     @jit
     def shows_noise(self, pair: int) -> bool:
@@ -150,25 +151,25 @@ class TableFit(Fit):
         return outside or self.store.reward_squares[pair] / count - mean**2 > 1e3 * rounding**2
 
     @jit
-    def interval(self, stage: int, pair: int, mean: float, values: Floats) -> tuple[float, float]:
-        """The centre and half-width of bounds on E[r + V(s′)] for a tried pair.
+    def interval(self, stage: int, pair: int, count: float, mean: float, values: Floats) -> tuple[float, float]:
+        """The centre and half-width of bounds on E[r + V(s′)] for a tried pair, were its transitions ``count``.
 
         Outcomes that were never seen make a ball lopsided. Only a certificate takes its midpoint: acting on that
         would put a bias on each pair just as it loses its bonus.
         """
-        count, low, high = self.store.count[pair], self.lowest[stage], self.highest[stage]
+        low, high = self.lowest[stage], self.highest[stage]
         if self.plain:
             settings = self.noises[stage], self.epsilons[stage] - self.slack, self.risk
             lower, upper = mean_interval(count, mean, low, high, *settings)
             return (lower + upper) / 2, (upper - lower) / 2 + self.slack
         margin = self.slack + (gaussian_width(self.reward_noise, count, self.risk) if self.reward_noise > 0 else 0.0)
-        below, above = (0.0, 0.0) if self.deterministic else self.ball(stage, pair, mean, values)
+        below, above = (0.0, 0.0) if self.deterministic else self.ball(stage, pair, count, mean, values)
         if self.bounding:
             return mean + (above - below) / 2, margin + (above + below) / 2
         return mean, min(margin + max(below, above), self.spans[stage])
 
     @jit
-    def ball(self, stage: int, pair: int, mean: float, values: Floats) -> tuple[float, float]:
+    def ball(self, stage: int, pair: int, weight: float, mean: float, values: Floats) -> tuple[float, float]:
         """How far the true mean of the cells can be below and above that of those seen."""
         store, count = self.store, self.store.count[pair]
         centre = mean - (store.reward[pair] / count if self.reward_noise > 0 else 0.0)
@@ -180,7 +181,7 @@ class TableFit(Fit):
             least = min(least, bottom if paid < store.weight[outcome] else top)
             most = max(most, top if paid > 0 else bottom)
             outcome = store.next_outcome[outcome]
-        low, high, radius = self.lowest[stage], self.highest[stage], (self.risk + self.regret(pair)) / count
+        low, high, radius = self.lowest[stage], self.highest[stage], (self.risk + self.regret(pair)) / weight
         below = kl_reach(squares / count, -least, max(centre - low, -least), high - low, radius)
         return below, kl_reach(squares / count, most, max(high - centre, most), high - low, radius)
 
@@ -209,6 +210,16 @@ class TableFit(Fit):
                 outcome = store.next_outcome[outcome]
             self.regrets[pair, 0], self.regrets[pair, 1] = regret, count
         return self.regrets[pair, 0]
+
+    @jit
+    def need(self, stage: int, pair: int, values: Floats, width: float, tolerance: float) -> float:
+        count = self.store.count[pair]
+        if self.m or not pair:
+            return max(self.m - count, 1.0)
+        mean, enough = self.store.label(pair, values, stage)[0], count + 1
+        while enough < 1e15 and self.interval(stage, pair, enough, mean, values)[1] > tolerance:
+            enough *= 1.2
+        return enough - count
 
     def grow(self) -> None:
         self.regrets = grown(self.regrets, len(self.store.count))

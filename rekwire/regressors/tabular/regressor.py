@@ -53,6 +53,8 @@ class Tabular(IntervalRegressor):
         self.noise: float | None = positive("noise", noise, zero=True)
         self.m: int | None = whole("m", m)
         self.cells: int | None = whole("cells", cells)
+        self.low: float
+        self.high: float
         self.low, self.high = self.label_range or (0.0, 1.0)
         self.sigma = (self.high - self.low) / 2
         if self.noise is not None or (self.m and not self.label_range):

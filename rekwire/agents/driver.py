@@ -1,0 +1,233 @@
+"""Setting REKWIRE up on a problem, and keeping it so as premises fail, the store fills, and checkpoints are made."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.fields import Fields, Views, named, views
+from rekwire._core.learner import OPTIMISTIC, Budgets, stage_budgets
+from rekwire._core.random import Random
+from rekwire._core.rows import FIRST_ROW
+from rekwire.agents.audit import FINDINGS, NOISY, RANDOM, STAGED, WRONG, Premises
+from rekwire.agents.guarantee import guarantee, stands
+from rekwire.agents.optimism import Bonus, describe, make_optimism
+from rekwire.agents.plan import Plan
+from rekwire.agents.reach import Reach
+from rekwire.agents.rekwire import Relabelling
+from rekwire.agents.snapshots import Snapshots
+from rekwire.regressors.alarm import ROUNDING, Alarm
+from rekwire.regressors.attach import attach
+from rekwire.regressors.calibration import NOISE_ALLOWANCE, Calibration
+from rekwire.regressors.problem import Problem
+from rekwire.spaces import State
+
+EPISODE_FADING = 4.0  # The most that optimism fades, summed over an episode.
+NEGLIGIBLE = 0.1  # Where a reward may depend on its stage, bonuses that add up to less of one do not delay it.
+KEPT = 0.75  # of a full store
+
+
+class Driver(Relabelling):
+    """The algorithm with its upkeep."""
+
+    def __init__(self, regressor: Any, optimism: Any, problem: Problem, audit: bool) -> None:
+        self.regressor, self.rule, self.problem, self.audit = regressor, optimism, problem, audit
+        self.horizon, self.claims, self.asked, self.audits_facts = problem.facts.horizon, True, -1, audit
+        self.calibration, self.alarm = Calibration(problem.delta, self.horizon), Alarm(problem.delta)
+        self.guide, self.valued, self.random = np.zeros((0, 0), np.int32), np.ones(FIRST_ROW, bool), Random()
+        self.snapshots = Snapshots(self)
+        problem.clear(FIRST_ROW)
+        self.start()
+
+    def start(self) -> None:
+        """Put the regressor to work on the problem's store, as the facts now stand, and state the guarantee."""
+        problem, ledger = self.problem, self.problem.ledger
+        fit = attach(self.regressor, problem)
+        if not (fit.grades or problem.strict or callable(self.rule)):
+            problem.strict = True
+            if self.rule is not None:
+                ledger.note("note", "graded optimism needs a regressor with estimate(x), so every λ is worth the cap")
+        problem.calibrated |= fit.has_width and not stands(problem, fit)
+        if problem.calibrated:
+            self.calibration.start()
+        if getattr(self, "store", None) is not problem.store:
+            self.premises = Premises(problem.store, problem.facts, problem.delta, ledger.refutations)
+        self.premises.expect(problem.facts)
+        self.store, self.fit, self.reach = problem.store, fit, Reach(problem.store.rows)
+        self.store.keeps_log |= fit.limit < math.inf
+        self.online, self.local, self.eager, self.frugal = fit.online, fit.local, fit.eager, fit.frugal
+        self.searches, self.stale_after, self.limit = fit.local and problem.shared, fit.stale_after, fit.limit
+        self.audits_labels = self.audit and not fit.local and not fit.heuristic
+        self.noises = np.maximum(problem.noises(), ROUNDING * problem.epsilons() + 1e-9 * problem.sizes())
+        self.allowance = NOISE_ALLOWANCE * max(problem.facts.reward_noise, problem.label_noise)
+        self.optimism, self.plan = make_optimism(self.rule, problem), self.new_plan(OPTIMISTIC)
+        self.optimism.grow(max(self.episodes, 1))
+        self.plan.exact = (
+            fit.online and problem.facts.deterministic and not (problem.facts.reward_noise or problem.calibrated)
+        )
+        self.reserve(self.store.rows)
+        self.declare(problem.facts.stationary)
+        self.version += 1
+        promises = fit.has_width or fit.answers_itself or not fit.heuristic
+        ledger.epsilons = problem.epsilons() if promises else None
+        ledger.settings["share_stages"] = problem.shared
+        ledger.settings["optimism"] = "cap" if problem.strict else describe(self.rule)
+        ledger.settings |= {"epsilon": float(problem.epsilons()[0]), "delta": problem.delta} if promises else {}
+        ledger.claim(*guarantee(problem, fit))
+
+    def restart(self) -> None:
+        """The same, on a store that already holds transitions."""
+        self.start()
+        self.fit.rebuild()
+        if not self.searches:
+            self.replan(0, 0)
+
+    def forget(self) -> None:
+        self.problem.clear(self.store.rows)
+        self.episodes, self.grows_at = 0, 0.0
+        self.start()
+
+    def new_plan(self, view: int, problem: Problem | None = None) -> Plan:
+        problem = problem or self.problem
+        generalizes = problem.calibrated and not (self.online or problem.space.discrete)
+        plan = Plan(view, problem, self.calibration, generalizes)
+        plan.fades = generalizes and view == OPTIMISTIC
+        plan.fading = min(
+            (self.rule if isinstance(self.rule, Bonus) else Bonus()).fading, EPISODE_FADING / self.horizon
+        )
+        return plan
+
+    def declare(self, stationary: bool | None) -> None:
+        problem = self.problem
+        problem.weaken(stationary=stationary)
+        self.premises.probe_if(self.audits_facts and problem.shared and stationary is None and problem.space.discrete)
+        self.optimism.negligible = NEGLIGIBLE * self.optimism.unit / self.horizon * (stationary is None)
+        self.recalls = self.searches and not (self.premises.probing or problem.calibrated)
+        if problem.shared and stationary is False:
+            problem.ledger.qualify("shared", "none", "its stages share their data, and the task is not stationary")
+
+    def admit(self, row: int, state: State) -> None:
+        if self.problem.design:
+            self.problem.design.write(row, state)
+        self.reserve(row + 1)
+        self.fit.admit(row)
+        self.snapshots.admit(row)
+
+    def reserve(self, rows: int) -> None:
+        self.store.admit(rows - 1)
+        if rows > len(self.valued):
+            self.valued = grown(self.valued, rows)
+        if self.searches and rows > len(self.plan.choices):
+            self.plan.choices = grown(self.plan.choices, rows)
+            self.reach.admit(len(self.plan.choices) - 1)
+        if self.online:
+            self.plan.widen(rows)
+        if rows > 2 * self.limit and not self.problem.space.size:
+            self.untidy = True
+
+    def tidy(self) -> Ints:
+        problem, full = self.problem, self.store.pairs >= self.limit
+        problem.store, rows = self.store.thinned(
+            int(KEPT * self.limit) if full else self.store.pairs, not problem.space.size
+        )
+        if problem.design and not problem.space.size:
+            problem.design.keep(rows)
+        if full:  # Which transitions are kept now depends on later ones, which no width allows for.
+            problem.ledger.note("limit", f"the store reached {self.limit:,.0f} inputs; old and crowded ones make room")
+            problem.ledger.qualify("thinned", "none", "the store was thinned")
+            problem.calibrated |= self.fit.has_width
+        self.untidy, self.valued[FIRST_ROW:], memories = False, False, self.fit.memory
+        self.start()
+        self.fit.memory = memories
+        self.fit.rebuild()
+        self.replan(0, 0)
+        return rows
+
+    def recover(self, finding: int, pair: int) -> None:
+        problem, store, refute = self.problem, self.store, self.problem.ledger.refute
+        if finding == RANDOM and problem.shared and problem.facts.stationary is None:
+            finding = STAGED  # What nobody declared is doubted first.
+        if finding == WRONG:
+            problem.calibrated, self.corrects = self.fit.has_width, True
+            recovery = "λ is calibrated from now on" if problem.calibrated else "it now also trains on such labels"
+            refute(self.fit.finding or FINDINGS[finding], recovery)
+        elif finding == RANDOM:
+            problem.weaken(deterministic=False)
+            refute(FINDINGS[finding], "widened every interval to allow for chance")
+        elif finding == NOISY:
+            variance = store.reward_squares[pair] / store.count[pair] - (store.reward[pair] / store.count[pair]) ** 2
+            problem.weaken(reward_noise=2 * math.sqrt(variance))
+            refute(FINDINGS[finding], f"raised reward_noise to {problem.facts.reward_noise:.3g}")
+        elif self.fit.merge:
+            refute("states with the same features did not behave alike", "it claims nothing more, and still learns")
+            self.audits_facts, self.claims = False, bool(self.fit.heuristic)
+            return self.declare(problem.facts.stationary)
+        else:
+            problem.shared &= finding != STAGED
+            refute(FINDINGS[finding], "forgot all transitions" + ", and learns each stage apart" * (finding == STAGED))
+            return self.forget()
+        return self.restart()
+
+    def values(self, view: int, row: int, stages: range) -> Floats:
+        return self.snapshots.values(view, row, stages)
+
+    def prepare_bounds(self, delta: float) -> tuple[str, str]:
+        ledger = self.problem.ledger
+        claim = self.snapshots.prepare_bounds(delta)
+        if ledger.caveats.pop("other task", None):
+            ledger.note("note", "forgot the transitions of the other task, to certify this one")
+            self.forget()
+        return ledger.qualified(*claim)
+
+    def steer(self, by_bounds: bool) -> None:
+        self.guide = self.snapshots.guide(self.store.rows if by_bounds and self.problem.space.size else 0)
+
+    def budgets(self) -> Budgets:
+        if self.problem.ledger.refutations or self.problem.calibrated:
+            return None
+        return stage_budgets(self.fit.budgets(), self.problem.shared and not self.fit.answers_itself)
+
+    def remaining(self) -> Floats | None:
+        return self.fit.remaining(self.plan.values, self.calibration) if self.claims else None
+
+    def wrong(self) -> Any:
+        return self.calibration.wrong.copy() if self.calibration.active else None
+
+    def learned(self) -> Views:
+        """What a checkpoint must hold beyond the data."""
+        flags = views(self, "episodes", "steps", "audits_facts", "corrects", "claims", "untidy")
+        return flags | named("calibration", self.calibration.views())
+
+    def progress(self) -> Views:
+        """What it could do without, but not bit for bit."""
+        rows = self.store.rows
+        own = views(self, "news", "version", "planned", "grows_at", "spent", "valued", first=rows)
+        own |= named("plan", views(self.plan, "tops")) | named("audit", self.premises.progress())
+        own |= named("optimism", views(self.optimism, "episodes", "age", "doubt", "own_doubt"))
+        own |= named("alarm", views(self.alarm, "wealth", "labels"))
+        if self.searches:
+            own |= named("reach", views(self.reach, "versions", "firsts", "lasts", first=rows))
+        return own | {"choices": self.plan.choices[:rows]}
+
+    def state(self) -> dict[str, Any]:
+        progress = self.progress() | self.fit.progress() | self.fit.memories()
+        progress |= {"values": self.plan.values[:, : self.fit.columns()], "expected": self.plan.expected}
+        return self.problem.state() | self.learned() | {"progress": progress}
+
+    def restore(self, fields: Fields) -> None:
+        self.problem.restore(fields, self.store.rows)
+        fields.fill(views(self, "audits_facts"))
+        self.start()
+        fields.fill(self.learned())
+        if fields.get("progress") is None:
+            return self.restart()
+        progress, plan = fields.group("progress"), self.plan
+        progress.array("choices", (None, None), np.int64, self.store.actions + 1)
+        progress.fill(self.progress())
+        plan.values = progress.array("values", (self.horizon + 1, self.store.rows if self.online else None))
+        self.fit.resume(progress, plan.values)
+        plan.widen(self.fit.columns())
+        if progress.array("expected", (None, None)).size:
+            plan.expected = grown(progress.array("expected", (self.horizon + 1, None)), self.fit.columns(), axis=1)
+        return None
