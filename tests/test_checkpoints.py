@@ -1,24 +1,38 @@
 """Saving, loading and resuming."""
 
+import copy
+import itertools
 import json
+import logging
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
 import zipfile
+from functools import reduce
+from operator import getitem
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from format_1.cases import CASES, Case, blurred, car, counts, greedy_return
+from format_2.make_format_2 import NAMES
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_approximation import RBFSampler
 
 import rekwire as rk
 from regressors.counting import Counting
-from rekwire.envs import DeepSea, RiverSwim, Rotated
-from rekwire.experiment import CheckpointError, archive
-from rekwire.regressors import FlatModel, Kernel, Linear, Tabular
+from rekwire._core import archive
+from rekwire._core.loop import Episodes
+from rekwire.agents.saving import save
+from rekwire.envs import DeepSea, RiverSwim
+from rekwire.envs.task import as_task
+from rekwire.experiment import CheckpointError
+from rekwire.experiment.checkpoint import load_all
+from rekwire.features import Fourier, Grid
+from rekwire.regressors import BatchRegressor, FlatModel, Kernel, Linear, Tabular
 from support import ROOT, Mean, Walk, python, q_table, random_mdp, scalars
 
 
@@ -50,33 +64,181 @@ AGENTS = {
 }
 
 
+def same(first, second):
+    """Whether nested data are equal, bit for bit."""
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    return np.array_equal(first, second, equal_nan=np.asarray(first).dtype.kind == "f")
+
+
+def assert_continues(make, task, split, total, folder, **plugins):
+    """A loaded and an unpickled agent go on as the one that they were saved from. Returns that one's first result."""
+    agent, seed = make(), split
+    first = rk.run(agent, task(), split, seed=seed)
+    agent.save(folder / "agent")
+    copies = rk.load(folder / "agent", **plugins), pickle.loads(pickle.dumps(agent))
+    observation = as_task(task()).env.reset(seed=0)[0]
+
+    def go_on(each):
+        before = each.q_values(observation), each.ledger.guarantee, each.ledger.reason
+        result = rk.run(each, task(), total - split, seed=seed)
+        found = {"before": before[0], "claim": before[1:], "after": each.q_values(observation), "λ": each.unknowns}
+        found |= {name: getattr(result, name) for name in ("returns", "episode_unknowns", "compiled", "events")}
+        return found | {"stored": each.learned()["learner"].get("transitions")}
+
+    expected = go_on(agent)
+    for found in map(go_on, copies):
+        assert [name for name in expected if not same(expected[name], found[name])] == []
+    return first
+
+
 @pytest.mark.parametrize(("seed", "make"), list(enumerate(AGENTS.values())), ids=AGENTS)
 def test_a_loaded_agent_continues_bit_for_bit(seed, make, tmp_path):
-    task, (whole, _), (first, plugins), split = random_mdp(seed), make(), make(), 1 + 7 * seed % 30
-    expected = rk.run(whole, task, episodes=60, seed=seed)
-    rk.run(first, task, episodes=split, seed=seed)
-    first.save(tmp_path / "agent")
-    loaded = rk.load(tmp_path / "agent", **plugins)
-    assert np.array_equal(q_table(loaded, task), q_table(first, task))
-    rest = rk.run(loaded, task, episodes=60 - split, seed=seed)
-    assert np.array_equal(rest.returns, expected.returns[split:])
-    assert np.array_equal(loaded.unknowns, expected.unknowns)
-    assert np.array_equal(q_table(loaded, task), q_table(whole, task))
-    assert rest.compiled == expected.compiled
+    assert_continues(lambda: make()[0], lambda: random_mdp(seed), 1 + 7 * seed % 30, 60, tmp_path, **make()[1])
 
 
-@pytest.mark.parametrize("regressor", [Tabular(), Linear(), None], ids=str)
-def test_continuous_observations_continue_bit_for_bit(regressor, tmp_path):
-    whole, first = (rk.Rekwire(regressor, regressor and rk.features.Grid(4)) for _ in range(2))
-    task = rk.Task("MountainCar-v0", horizon=30)
-    rk.run(whole, task, episodes=8)
-    rk.run(first, task, episodes=4, logdir=tmp_path, checkpoint_every=3)
-    rk.run(loaded := rk.load(tmp_path), task, episodes=4)
-    assert np.array_equal(loaded.q_values([-0.5, 0.0], 3), whole.q_values([-0.5, 0.0], 3))
-    assert np.array_equal(loaded.unknowns, whole.unknowns)
+class Shrinking:
+    """A plug-in with ``estimate`` and ``evidence``, for which only the sum of an input's labels matters."""
+
+    def __init__(self):
+        self.sums = {}
+
+    def evidence(self, x):
+        return self.sums.get(x.tobytes(), (0, 0.0))[0]
+
+    def estimate(self, x):
+        count, total = self.sums.get(x.tobytes(), (0, 0.0))
+        return total / (count + 1), 2 / (count + 1) ** 0.5
+
+    def predict(self, x):
+        centre, width = self.estimate(x)
+        return centre if width < 0.4 else None
+
+    def update(self, x, y):
+        count, total = self.sums.get(x.tobytes(), (0, 0.0))
+        self.sums[x.tobytes()] = count + 1, total + y
 
 
-def test_cases_1_and_3_loading_in_a_new_process(tmp_path):
+class Ridge(BatchRegressor):
+    """A plug-in with the batch hook."""
+
+    def batch(self, data):
+        return RidgeSolver(data)
+
+
+class Cramped(Ridge):
+    max_inputs = 40
+
+
+class RidgeSolver:
+    def __init__(self, data):
+        self.weighted = [data.inputs.T * data.counts * (data.groups == group) for group in range(data.group_count)]
+        self.inverses = [np.linalg.inv(each @ data.inputs + 0.1 * np.eye(len(each))) for each in self.weighted]
+
+    def solve(self, targets):
+        return np.column_stack([a @ b @ targets.labels for a, b in zip(self.inverses, self.weighted, strict=True)])
+
+    def probe(self, inputs):
+        leverages = np.column_stack([(inputs @ inverse * inputs).sum(1) for inverse in self.inverses])
+        return lambda weights: (inputs @ weights, leverages**0.5), 1 / leverages
+
+
+def changing():
+    """What its one state pays falls after episode 400."""
+    task = rk.Task(Fading(), horizon=1, reward_range=(0, 1), stationary=True)
+    return lambda: task
+
+
+class Fading(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(1)
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episodes += 1
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self.episodes < 400), True, False, {}
+
+
+def between_refits(agent, result):
+    learner = agent.learned()["learner"]
+    return 0 < learner["progress"]["fitted_at"] < len(learner["transitions"]["log_reward"])
+
+
+def merged(agent, result):
+    return agent.learned()["learner"]["progress"]["merged_at"] > 0
+
+
+def probed(agent, result):
+    return agent.learned()["learner"]["progress"]["audit_probes"] > 0
+
+
+def noted(words):
+    return lambda agent, result: any(words in event.message for event in result.events)
+
+
+def named(name, *shows, episodes=None):
+    return CASES[name]._replace(episodes=episodes or CASES[name].episodes), *(shows or [None])
+
+
+R = ("regressor",)
+# Each with what shows that it was saved in the state that its name says.
+SITUATIONS = {
+    "kernel between refits": (Case(rk.Rekwire, car, 23), between_refits),
+    "kernel with features": named("kernel_features", episodes=30),
+    "stated kernel": named("sound_continuous", episodes=3),
+    "stated kernel on a random task": (Case(CASES["sound_finite"].agent, lambda: RiverSwim(4, 8), 5), None),
+    "grid": (Case(lambda: rk.Rekwire(Tabular(), Grid(4)), car, 4), None),
+    "dense linear": named("linear_dense", episodes=20),
+    "sparse linear": named("linear_sparse", episodes=20),
+    "bounded linear": named("linear_bounded", episodes=3),
+    "classic on continuous features": named("classic_fourier", episodes=8),
+    "classic kernel": named("classic_kernel", episodes=8),
+    "gauged": (Case(lambda: rk.Rekwire(Shrinking()), lambda: RiverSwim(4, 5), 25, R), merged),
+    "replayed on continuous features": named("replayed_continuous", episodes=8),
+    "batch": (Case(lambda: rk.Rekwire(Ridge(), Fourier(4)), blurred, 20, R), None),
+    "batch on a finite task": (Case(lambda: rk.Rekwire(Ridge()), lambda: RiverSwim(4, 5), 12, R), None),
+    "thinned": (Case(lambda: rk.Rekwire(Cramped(), Fourier(4)), blurred, 30, R), noted("make room")),
+    "undeclared": (Case(rk.Rekwire, lambda: rk.Task(Walk()), 12), probed),
+    "refuted determinism": named("table_random", noted("deterministic=True")),
+    "refuted noise": named("table_noisy", noted("raised reward_noise")),
+    "refuted stationarity": named("table_staged", noted("each stage apart")),
+    "refuted features": named("table_coarse", noted("same features")),
+    "refuted width": named("linear_refuted", noted("is calibrated")),
+    "refuted norm": named("sound_refuted", noted("norm_bound")),
+    "refuted plug-in": named("replayed_refuted", noted("trains on such labels")),
+    "refuted classic": named("classic_refuted", noted("forgot all")),
+    "changed": (Case(rk.Rekwire, changing(), 600), noted("changed over time")),
+}
+
+
+@pytest.mark.parametrize(("case", "shows"), SITUATIONS.values(), ids=SITUATIONS)
+def test_every_fit_continues_bit_for_bit(case, shows, tmp_path):
+    first = assert_continues(case.agent, case.task, case.episodes, case.episodes + 12, tmp_path, **case.handed_back())
+    assert shows is None or shows(rk.load(tmp_path / "agent", **case.handed_back()), first)
+
+
+@pytest.mark.parametrize("declared", [(True, None), (None, True)])
+def test_an_agent_may_be_saved_under_another_declaration_than_it_began_with(declared, tmp_path):
+    def agent():
+        rk.run(made := rk.Rekwire(), rk.Task(Walk(), stationary=declared[0]), 5)
+        return made
+
+    assert_continues(agent, lambda: rk.Task(Walk(), stationary=declared[1]), 5, 15, tmp_path)
+
+
+def test_a_path_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    rk.run(agent := rk.Rekwire(), RiverSwim(), 3, logdir="~/run", checkpoint_every=3)
+    agent.save("~/agent")
+    assert (tmp_path / "agent").is_file() and not (tmp_path / "~").exists()
+    assert rk.load("~/agent").episodes == rk.load("~/run").episodes == 3
+
+
+def test_an_agent_continues_in_a_new_process(tmp_path):
     task = DeepSea(8, stochastic=True)
     expected = rk.run(whole := rk.Rekwire(), task, episodes=200)
     rk.run(first := rk.Rekwire(), task, episodes=100)
@@ -92,17 +254,16 @@ def test_cases_1_and_3_loading_in_a_new_process(tmp_path):
     assert all(loaded.predictions(state, 7) == whole.predictions(state, 7) for state in range(64))
 
 
-FORMAT_1 = {"tabular": RiverSwim, "linear": Rotated, "classic": DeepSea, "rmax": RiverSwim, "delayed_q": RiverSwim}
+STORED = ROOT / "tests" / "format_2"
 
 
-@pytest.mark.parametrize("name", [*FORMAT_1, "kernel"])
-def test_format_1_still_opens(name):
-    folder = ROOT / "tests" / "format_1"
-    agent, recorded = rk.load(folder / f"{name}.rekwire"), json.loads((folder / "values.json").read_text())[name]
-    assert agent.unknowns.tolist() == recorded["unknowns"]
-    assert agent.q_values(recorded["observation"]) == pytest.approx(recorded["q_values"], rel=1e-4)
-    task = FORMAT_1[name]() if name in FORMAT_1 else rk.Task("MountainCar-v0", horizon=20)
-    assert rk.run(agent, task, episodes=2).first_episode == recorded["episodes"]
+@pytest.mark.parametrize("name", NAMES)
+def test_stored_files_open_and_resume(name):
+    case, recorded = CASES[name], json.loads((STORED / "recorded.json").read_text())[name]
+    saved = load_all(STORED / f"{name}.rekwire", **case.handed_back())
+    assert (counts(saved["agent"]), saved["result"].returns.sum()) == (recorded["counts"], recorded["total"])
+    assert greedy_return(saved["agent"], case.task()) >= recorded["value"] - 0.02
+    assert rk.run(saved["agent"], case.task(), 3).first_episode == case.episodes
 
 
 @pytest.fixture
@@ -120,7 +281,7 @@ def rewrite(path, member, change):
             new.writestr(name, content)
 
 
-def test_case_16_damage_is_named_or_harmless(saved):
+def test_damage_is_named_or_harmless(saved):
     content, expected, rng = saved.read_bytes(), q_table(rk.load(saved), RiverSwim()), np.random.default_rng(0)
     for position in rng.integers(len(content), size=60):
         saved.write_bytes(content[:position])
@@ -134,22 +295,92 @@ def test_case_16_damage_is_named_or_harmless(saved):
         assert np.array_equal(table, expected)
 
 
-def test_case_16_altered_or_newer(saved):
-    rewrite(saved, "content.json", lambda text: text.replace(b"proved", b"wrong!"))
+def test_an_altered_or_newer_file_is_refused(saved):
+    rewrite(saved, "content.json", lambda text: text.replace(b"Rekwire", b"rekwire"))
     with pytest.raises(CheckpointError, match=r"agent\.rekwire was altered"):
         rk.load(saved)
-    rewrite(saved, "header.json", lambda text: text.replace(b'"format": 1', b'"format": 2'))
-    with pytest.raises(CheckpointError, match="format 2, which is newer"):
+    rewrite(saved, "header.json", lambda text: text.replace(b'"format": 2', b'"format": 3'))
+    with pytest.raises(CheckpointError, match="format 3, which is newer"):
         rk.load(saved)
 
 
 @pytest.mark.parametrize(
-    "name", ["subprocess:Popen", "rekwire.experiment.checkpoint:import_module", "rekwire.envs:Task"]
+    "setting", [{"built_in": "Popen", "settings": {}}, {"kernel": "namedtuple", "settings": {}}, None], ids=str
 )
-def test_case_16_only_saved_classes_are_built(name, tmp_path):
-    archive.write_archive(tmp_path / "a", {"agent": {"id": 0, "class": name, "state": {}}}, [])
+def test_only_listed_classes_are_built(setting, saved):
+    content = archive.read_archive(saved)[1]
+    content["agent"]["settings"]["regressor"] = setting
+    content["agent"]["kind"] = "Rekwire" if setting else "Task"
+    archive.write_archive(saved, content)
     with pytest.raises(CheckpointError, match="not a class that a checkpoint may hold"):
-        rk.load(tmp_path / "a")
+        rk.load(saved)
+
+
+# Their entries are only shown or compared, and may have any name and value.
+FREE = {"ledger.settings", "ledger.caveats", "result.settings", "result.record", "result.unseeded", "task.parts"}
+FREE |= {"task.moved"}
+
+
+def paths(data, path=()):
+    for name, value in data.items():
+        yield (*path, name)
+        if isinstance(value, dict) and ".".join((*path[-1:], name)) not in FREE:
+            yield from paths(value, (*path, name))
+
+
+def changes(value, rng):
+    """Wrong values for a field, by what is wrong with them."""
+    yield "missing", ...
+    yield "type", 7 if isinstance(value, str) else "text"
+    if isinstance(value, int | float | np.ndarray):
+        yield "axes", np.array([value, value])
+    if isinstance(value, np.ndarray) and value.size:
+        yield "size", np.delete(value, 0, rng.integers(value.ndim))
+        yield "size", np.zeros([0] * value.ndim, value.dtype)
+    if np.asarray(value, None if isinstance(value, int | np.ndarray) else object).dtype.kind == "i" and np.size(value):
+        yield "type", value + 0.5
+        for index in (-1, 5000):
+            wrong = np.array(value)
+            wrong.flat[rng.integers(wrong.size)] = index
+            yield "index", wrong
+
+
+FUZZED = ["table_grid", "linear_one_hot", "kernel_blurred", "replayed", "classic_table", "e3", "delayed", "kwik_rmax"]
+
+
+@pytest.mark.parametrize("name", FUZZED)
+def test_a_wrong_field_is_named_or_harmless(name, tmp_path):
+    case, path, rng, faults = CASES[name], tmp_path / "a", np.random.default_rng(0), []
+    result = rk.run(agent := case.agent(), task := as_task(case.task()), min(case.episodes, 20))
+    save(agent, path, result)
+    original, observation = archive.read_archive(path)[1], task.env.reset(seed=0)[0]
+    expected = counts(agent), agent.q_values(observation).tolist()
+    # All agents' results, tasks and ledgers are read by the same code.
+    own = [each for each in paths(original) if name == FUZZED[0] or {"learner", "settings"} & set(each[1:2])]
+    for *groups, field in own:
+        for change, value in changes(reduce(getitem, (*groups, field), original), rng):
+            content = copy.deepcopy(original)
+            group = reduce(getitem, groups, content)
+            group[field] = value
+            if value is ...:
+                del group[field]
+            archive.write_archive(path, content)
+            try:
+                saved = load_all(path, **case.handed_back())
+            except CheckpointError as error:
+                # Where two fields disagree on a size or a number, either may be the wrong one.
+                blamed = "the field " if change in ("size", "index") else ".".join(groups[-1:])
+                fine = blamed in str(error) and (change in ("size", "index") or field in str(error))
+                faults += [] if fine else [(*groups, field, change, str(error))]
+                continue
+            found = counts(saved["agent"]), saved["agent"].q_values(observation).tolist()
+            faults += [] if found == expected or change == "index" else [(*groups, field, change, "it changed")]
+            if groups[:1] == ["result"]:
+                Episodes(saved["agent"].learner, saved["agent"].ledger, task, 0).continue_from(saved["result"])
+                saved["result"].summary()
+            if ("facts" not in groups and "space" not in groups) or change != "index":  # That is then another task.
+                rk.run(saved["agent"], task, 2)
+    assert faults == []
 
 
 def test_plug_ins_must_be_handed_back(tmp_path):
@@ -172,27 +403,37 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
 
 
 class Interrupting(gym.Wrapper):
-    """Calls ``interrupt`` in the middle of one episode."""
-
-    def __init__(self, interrupt, episode):
-        super().__init__(RiverSwim())
-        self.interrupt, self.left = interrupt, 20 * episode + 10
+    """Tells ``LOG`` of each step. A callback that it held itself would make it another task."""
 
     def step(self, action):
-        self.left -= 1
-        if self.left == 0:
-            self.interrupt()
+        LOG.warning("step")
         return self.env.step(action)
 
 
-def river(interrupt=None, episode=10**6):
-    return rk.Task(Interrupting(interrupt, episode), reward_range=(0, 1))
+LOG = logging.getLogger("steps")
 
 
-def test_case_15_ctrl_c_finishes_the_episode_and_saves(tmp_path):
+def river():
+    return rk.Task(Interrupting(RiverSwim()), reward_range=(0, 1))
+
+
+@pytest.fixture
+def interrupt():
+    """Has a function called in the middle of one episode."""
+
+    def arrange(function, episode):
+        steps = itertools.count(1)
+        LOG.addFilter(lambda _: next(steps) == 20 * episode + 10 and function())
+
+    yield arrange
+    LOG.filters.clear()
+
+
+def test_ctrl_c_finishes_the_episode_and_saves(tmp_path, interrupt):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
+    interrupt(lambda: signal.raise_signal(signal.SIGINT), 30)
     with pytest.raises(KeyboardInterrupt) as caught:
-        rk.run(rk.Rekwire(), river(lambda: signal.raise_signal(signal.SIGINT), 30), episodes=100, logdir=tmp_path)
+        rk.run(rk.Rekwire(), river(), episodes=100, logdir=tmp_path)
     assert caught.value.result.episodes == rk.load(tmp_path).episodes == len(scalars(tmp_path)["episode/return"]) == 31
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     resumed = rk.run(rk.Rekwire(), river(), episodes=100, logdir=tmp_path, resume=True)
@@ -233,9 +474,10 @@ def served_steps(folder, fast):
             server.terminate()
 
 
-def test_case_13_one_point_a_step_after_a_resume(tmp_path):
+def test_one_point_a_step_after_a_resume(tmp_path, interrupt):
+    interrupt(lambda: 1 / 0, 150)
     with pytest.raises(ZeroDivisionError):
-        rk.run(rk.Rekwire(), river(lambda: 1 / 0, 150), episodes=200, logdir=tmp_path, checkpoint_every=100)
+        rk.run(rk.Rekwire(), river(), episodes=200, logdir=tmp_path, checkpoint_every=100)
     assert (rk.load(tmp_path).episodes, len(scalars(tmp_path)["episode/return"])) == (100, 150)
     result = rk.run(rk.Rekwire(), river(), episodes=200, logdir=tmp_path, resume=True)
     assert scalars(tmp_path)["episode/return"] == [
@@ -244,7 +486,7 @@ def test_case_13_one_point_a_step_after_a_resume(tmp_path):
     assert served_steps(tmp_path, "true") == served_steps(tmp_path, "false") == list(range(1, 201))
 
 
-def test_case_13_an_agent_saved_earlier_may_carry_on_in_its_folder(tmp_path):
+def test_an_agent_saved_earlier_may_carry_on_in_its_folder(tmp_path):
     rk.run(agent := rk.Rekwire(), RiverSwim(), episodes=2, logdir=tmp_path / "run")
     agent.save(tmp_path / "early")
     rk.run(agent, RiverSwim(), episodes=3, logdir=tmp_path / "run")

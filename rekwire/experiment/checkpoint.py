@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -47,65 +48,115 @@ def load_all(
     path: str | os.PathLike[str], regressor: Any = None, features: Any = None, optimism: Any = None
 ) -> dict[str, Any]:
     """The agent and the result, either of which may be ``None``."""
-    number, content = read_archive(path)
+    number, content = read_archive(Path(path).expanduser())
     yours = {"regressor": regressor, "model": regressor, "features": features, "optimism": optimism}
-    try:
-        fields = Fields(format_1.migrate(content) if number == 1 else content, f"{path}: the field ")
-        agent = fields.get("agent") and _agent(fields.group("agent"), yours)
+    prefix = f"{path}: the field "
+    with _blaming(str(path)):
+        if number == 1:
+            content = format_1.migrate(content, prefix, lambda agent: _blank(Fields(agent, f"{prefix}agent."), yours))
+        fields = Fields(content, prefix)
+        agent = None if fields.get("agent") is None else _agent(fields.group("agent"), yours)
         horizon = agent.facts.horizon if agent and agent.learner else None
-        return {"agent": agent, "result": fields.get("result") and Result.restored(fields.group("result"), horizon)}
+        result = None if fields.get("result") is None else Result.restored(fields.group("result"), horizon)
+    return {"agent": agent, "result": result}
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    """Turn what a constructor or NumPy makes of wrong data into a refusal that says where the data are."""
+    try:
+        yield
     except (CheckpointError, MemoryError):
         raise
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise CheckpointError(f"{path} holds something that does not fit: {type(error).__name__}: {error}") from error
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError) as error:
+        raise CheckpointError(
+            f"{place.rstrip('.')} holds something that does not fit: {type(error).__name__}: {error}"
+        ) from error
 
 
 def _agent(fields: Fields, yours: dict[str, Any]) -> Agent:
-    if fields.get("kind", str) not in AGENTS:
-        raise fields.refusal("kind", f"is {fields.get('kind')}, which is not an agent that a checkpoint may hold")
-    kind, settings = AGENTS[fields.get("kind")], fields.group("settings")
-    agent = kind(**{name: _setting(settings, name, yours) for name in kind.parameters()})
-    if fields.get("task") is not None:
-        task = fields.group("task")
-        facts = Facts(**{name: task.group("facts").get(name) for name in Facts.__annotations__})
-        features = _setting(task, "features", yours)
-        binding = Binding(task.get("name", str), facts, _space(task.group("space")), features and as_features(features))
-        agent.restore(binding, fields)
+    agent = _untrained(fields, yours)
+    if fields.get("task") is not None or "learner" in fields.data:
+        _check_provenance(fields.group("provenance"))
+        agent.restore(_binding(fields.group("task"), yours), fields)
     return agent
 
 
+def _blank(fields: Fields, yours: dict[str, Any]) -> Agent:
+    """The agent on its task, before it has learned anything."""
+    agent = _untrained(fields, yours)
+    agent._start(_binding(fields.group("task"), yours))
+    return agent
+
+
+def _untrained(fields: Fields, yours: dict[str, Any]) -> Agent:
+    if fields.get("kind", str) not in AGENTS:
+        raise fields.refusal("kind", f"is {fields.get('kind')}, which is not a class that a checkpoint may hold")
+    kind = AGENTS[fields.get("kind")]
+    return _construct(kind, kind.parameters(), fields.group("settings"), yours)
+
+
+def _construct(kind: Any, names: Iterable[str], settings: Fields, yours: dict[str, Any]) -> Any:
+    with _blaming(settings.path):
+        return kind(**{name: _setting(settings, name, yours) for name in names})
+
+
 def _setting(fields: Fields, name: str, yours: dict[str, Any]) -> Any:
-    value, role = fields.get(name), "regressor" if name == "model" else name
-    if not isinstance(value, dict):
-        return value
-    if "yours" in value:
+    if not isinstance(fields.get(name), dict):
+        return fields.get(name)
+    value = fields.group(name)
+    if "yours" in value.data and name in yours:
+        role, own = "regressor" if name == "model" else name, value.get("yours", str)
         if yours[name] is None:
-            raise fields.refusal(
-                name,
-                f"is your own {role}, {value['yours']}, and holds no code; "
-                f"hand it back with rekwire.load(path, {role}=...)",
-            )
-        if role == "regressor" and type(yours[name]).__name__ != value["yours"]:
-            raise fields.refusal(name, f"was saved with a {value['yours']}, not a {type(yours[name]).__name__}")
+            advice = f"hand it back with rekwire.load(path, {role}=...)"
+            raise fields.refusal(name, f"is your own {role}, {own}, and the file holds no code; {advice}")
+        if role == "regressor" and type(yours[name]).__name__ != own:
+            raise fields.refusal(name, f"was saved with a {own}, not a {type(yours[name]).__name__}")
         return yours[name]
-    if "kernel" in value:
+    if "kernel" in value.data:
         kernels = import_module(KERNELS)
-        kind = getattr(kernels, value["kernel"], None)
-        kind = kind if isinstance(kind, type) and issubclass(kind, kernels.Kernel) else None
-    else:
-        kind = BUILT_IN.get(fields.group(name).get("built_in", str))
-    if kind is None:
-        raise fields.refusal(name, "is not a class that a checkpoint may hold")
-    settings = fields.group(name).group("settings")
-    names = settings.data if "kernel" in value else kind.parameters()
-    return kind(**{each: _setting(settings, each, yours) for each in names})
+        kind = getattr(kernels, value.get("kernel", str), None)
+        if isinstance(kind, type) and issubclass(kind, kernels.Kernel):
+            return _construct(kind, value.get("settings", dict), value.group("settings"), yours)
+    elif "built_in" not in value.data:
+        raise fields.refusal(name, "has none of built_in, kernel and yours, which would say what it is")
+    elif kind := BUILT_IN.get(value.get("built_in", str)):
+        return _construct(kind, kind.parameters(), value.group("settings"), yours)
+    raise value.refusal("kernel" if "kernel" in value.data else "built_in", "is not a class that a checkpoint may hold")
+
+
+def _binding(task: Fields, yours: dict[str, Any]) -> Binding:
+    facts = _construct(Facts, Facts.__annotations__, task.group("facts"), {})
+    with _blaming(f"{task.path}features"):
+        features = _setting(task, "features", yours)
+        features = None if features is None else as_features(features)
+    return Binding(task.get("name", str), facts, _space(task.group("space")), features)
+
+
+def _check_provenance(fields: Fields) -> None:
+    """It is read only when the agent next meets a task, which is too late to refuse the file."""
+    if "task" in fields.data:
+        for name, kind in {"parts": dict, "moved": dict, "arguments": list}.items():
+            entries = fields.group("task").get(name, kind)
+            if not all(isinstance(each, str) for each in (entries.values() if kind is dict else entries)):
+                raise fields.group("task").refusal(name, "has an entry that is not text")
+    if "statistics" in fields.data:
+        fields.get("statistics", dict)
 
 
 def _space(fields: Fields) -> Space:
     low = fields.array("low", (None,))
-    bounds = iter(np.column_stack([low, fields.array("high", low.shape)]))
-    actions = spaces.Discrete(fields.get("actions", int), start=fields.get("first_action", int))
-    return Space(_observations(fields.get("layout", list), bounds), actions)
+    high = fields.array("high", low.shape)
+    if not (low <= high).all():
+        raise fields.refusal("low", f"is {low}, which is not below high, {high}")
+    with _blaming(f"{fields.path}actions"):
+        actions = spaces.Discrete(fields.get("actions", int), start=fields.get("first_action", int))
+    with _blaming(f"{fields.path}layout"):
+        space = Space(_observations(fields.get("layout", list), iter(np.column_stack([low, high]))), actions)
+    if space.layout != fields.get("layout") or len(space.low) != len(low):
+        raise fields.refusal("layout", f"does not describe the {len(low)} coordinates of low and high")
+    space.from_0_1 = fields.get("from_0_1", bool)
+    return space
 
 
 def _observations(layout: list[Any], bounds: Iterator[Any]) -> spaces.Space:

@@ -1,5 +1,0 @@
-from typing import Any
-
-
-def migrate(content: Any) -> Any:
-    raise NotImplementedError
