@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -207,7 +208,7 @@ SITUATIONS = {
     "refuted stationarity": named("table_staged", noted("each stage apart")),
     "refuted features": named("table_coarse", noted("same features")),
     "refuted width": named("linear_refuted", noted("is calibrated")),
-    "refuted norm": named("sound_refuted", noted("norm_bound")),
+    "refuted norm": named("sound_refuted", noted("is calibrated")),
     "refuted plug-in": named("replayed_refuted", noted("trains on such labels")),
     "refuted classic": named("classic_refuted", noted("forgot all")),
     "changed": (Case(rk.Rekwire, changing(), 600), noted("changed over time")),
@@ -316,9 +317,9 @@ def test_only_listed_classes_are_built(setting, saved):
         rk.load(saved)
 
 
-# Their entries are only shown or compared, and may have any name and value.
+# Their entries may have any name and value.
 FREE = {"ledger.settings", "ledger.caveats", "result.settings", "result.record", "result.unseeded", "task.parts"}
-FREE |= {"task.moved"}
+FREE |= {"task.moved", "progress.memory", "progress.used_memory"}
 
 
 def paths(data, path=()):
@@ -369,8 +370,8 @@ def test_a_wrong_field_is_named_or_harmless(name, tmp_path):
                 saved = load_all(path, **case.handed_back())
             except CheckpointError as error:
                 # Where two fields disagree on a size or a number, either may be the wrong one.
-                blamed = "the field " if change in ("size", "index") else ".".join(groups[-1:])
-                fine = blamed in str(error) and (change in ("size", "index") or field in str(error))
+                blamed = "the field " if change in ("size", "index") else rf"\b{re.escape(field)}\b"
+                fine = re.search(blamed, str(error).removeprefix(str(path)))
                 faults += [] if fine else [(*groups, field, change, str(error))]
                 continue
             found = counts(saved["agent"]), saved["agent"].q_values(observation).tolist()
@@ -380,7 +381,23 @@ def test_a_wrong_field_is_named_or_harmless(name, tmp_path):
                 saved["result"].summary()
             if ("facts" not in groups and "space" not in groups) or change != "index":  # That is then another task.
                 rk.run(saved["agent"], task, 2)
-    assert faults == []
+    assert not faults, "\n".join(map(str, faults))
+
+
+def test_a_kernel_never_falls_back_on_a_default_length_scale(tmp_path):
+    content = archive.read_archive(STORED / "sound_finite.rekwire")[1]
+    del content["agent"]["settings"]["regressor"]["settings"]["kernel"]["settings"]["length_scale"]
+    archive.write_archive(tmp_path / "a", content)
+    with pytest.raises(CheckpointError, match="length_scale is missing"):
+        rk.load(tmp_path / "a")
+
+
+def test_a_solvers_memory_is_numbers(tmp_path):
+    content = archive.read_archive(STORED / "kernel_blurred.rekwire")[1]
+    content["agent"]["learner"]["progress"]["memory"]["0:reach"] = "text"
+    archive.write_archive(tmp_path / "a", content)
+    with pytest.raises(CheckpointError, match=r"memory\.0:reach is a str"):
+        rk.load(tmp_path / "a")
 
 
 def test_plug_ins_must_be_handed_back(tmp_path):

@@ -132,8 +132,9 @@ def test_a_log_folder_keeps_its_history_and_resumes(name, tmp_path):
         assert [step for step, _ in scalars(folder)["episode/return"]] == result.marks.tolist()
 
 
-def test_a_loaded_agent_may_carry_on_in_its_folder(tmp_path):
-    folder, case = shutil.copytree(FOLDERS / "linear", tmp_path / "run"), LOGS["linear"]
+@pytest.mark.parametrize("name", ["linear", "default_order"])
+def test_a_loaded_agent_may_carry_on_in_its_folder(name, tmp_path):
+    folder, case = shutil.copytree(FOLDERS / name, tmp_path / "run"), LOGS[name]
     rk.run(rk.load(folder), case.task(), 2, logdir=folder)
     assert rk.load(folder).episodes == case.episodes + 2
 

@@ -1,12 +1,14 @@
 """Reading checkpoints. Every field is checked, and every object is made by its public constructor."""
 
+import inspect
 import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 import numpy as np
 from gymnasium import spaces
@@ -97,6 +99,13 @@ def _untrained(fields: Fields, yours: dict[str, Any]) -> Agent:
 
 
 def _construct(kind: Any, names: Iterable[str], settings: Fields, yours: dict[str, Any]) -> Any:
+    # A constructor may accept what fails only later, in words that name nothing.
+    for name, parameter in inspect.signature(kind).parameters.items() if kind.__module__ != KERNELS else ():
+        value, declared = settings.get(name), parameter.annotation
+        types = set(get_args(declared)) if isinstance(declared, UnionType) else {declared}
+        is_text = isinstance(value, str) and name != "optimism" and not types & {str, bool}
+        if is_text or (isinstance(value, list | tuple | np.ndarray) and types & {bool, int, float}):
+            raise settings.refusal(name, f"is a {type(value).__name__}, which does not belong there")
     with _blaming(settings.path):
         return kind(**{name: _setting(settings, name, yours) for name in names})
 
@@ -117,12 +126,21 @@ def _setting(fields: Fields, name: str, yours: dict[str, Any]) -> Any:
         kernels = import_module(KERNELS)
         kind = getattr(kernels, value.get("kernel", str), None)
         if isinstance(kind, type) and issubclass(kind, kernels.Kernel):
-            return _construct(kind, value.get("settings", dict), value.group("settings"), yours)
+            return _kernel(kind, value.group("settings"), yours)
     elif "built_in" not in value.data:
         raise fields.refusal(name, "has none of built_in, kernel and yours, which would say what it is")
     elif kind := BUILT_IN.get(value.get("built_in", str)):
         return _construct(kind, kind.parameters(), value.group("settings"), yours)
     raise value.refusal("kernel" if "kernel" in value.data else "built_in", "is not a class that a checkpoint may hold")
+
+
+def _kernel(kind: Any, settings: Fields, yours: dict[str, Any]) -> Any:
+    """Only what shapes it must be there, since a later scikit-learn may have more settings than the file."""
+    kernel = _construct(kind, settings.data, settings, yours)
+    for name in inspect.signature(kind).parameters:
+        if name == "nu" or hasattr(kind, f"hyperparameter_{name}"):
+            settings.get(name, int | float | list | tuple | np.ndarray)
+    return kernel
 
 
 def _binding(task: Fields, yours: dict[str, Any]) -> Binding:

@@ -235,6 +235,7 @@ LOGS = {
     "stepped": CASES["table_random"],
     "ignored": CASES["table_ignored"],
     "unfitted": CASES["linear_unfitted"],
+    "default_order": Case(lambda: Rekwire(features=Fourier(3)), blurred, 10),
 }
 MORE = 20  # episodes after a load
 

@@ -30,6 +30,7 @@ def migrate(stored: tuple[Any, list[Any]], path: str, start: Callable[[dict[str,
         record = old.group("result").group("record").get("task", dict) if whole else {}
         described["task"], ledger = _task(agent, record), _ledger(agent.group("ledger"))
         described |= {"ledger": ledger, "learner": learner(agent.group("learner"), start(described), ledger)}
+        described["stationary"] = described["task"]["facts"]["stationary"]
         described |= {"unknowns": agent.get("unknowns"), "provenance": _provenance(record, agent.group("facts"))}
     return {"agent": described, "result": result}
 

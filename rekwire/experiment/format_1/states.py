@@ -84,7 +84,7 @@ class States:
     def vector(self, row: int, action: int) -> Floats:
         indices, values = self.points[row - FIRST_ROW]
         point, start = (0, action * self.width) if self.blocks > 1 else (action, 0)
-        return np.bincount(start + indices[point], values[point], self.dimension)
+        return np.bincount(start + indices[point], values[point], self.dimension).astype(float)
 
     def merge(self, records: Records) -> None:
         """Let states with equal features share a row. A table inside a ``Tally`` told them apart."""
