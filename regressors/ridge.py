@@ -6,7 +6,7 @@ import numpy as np
 class Ridge:
     """``estimate`` and ``evidence`` give it the optimism of the built-in regressors."""
 
-    def __init__(self, epsilon=0.1, radius=3.0, ridge=0.3):
+    def __init__(self, epsilon=0.1, radius=3.0, ridge=1.0):
         self.epsilon, self.radius, self.ridge = epsilon, radius, ridge
         self.inverse = self.moment = None
 

@@ -27,7 +27,10 @@ class Space(Saved):
         log_size: The logarithm of the number of observations, infinite unless they are discrete.
         size: That number if states are indices, and otherwise ``None``.
         actions, first_action: Learners number actions from 0; the env's own start at ``first_action``.
+        from_0_1: Whether an agent of version 0.1 stored data on it, which features and tables must go on matching.
     """
+
+    from_0_1 = False
 
     def __init__(self, observations: spaces.Space, actions: spaces.Space) -> None:
         if not isinstance(actions, spaces.Discrete):

@@ -85,6 +85,41 @@ class Walk(gym.Env):
         return self.observe(self.position), self.pay(self.position == 4), self.position == 4, False, {}
 
 
+class Corridor(gym.Env):
+    """Steps of 0.1 on [0, 1] at a cost of 1 each, to the far end. From 0.31 to 0.39 the best return is −7."""
+
+    def __init__(self, scale=1.0, shift=0.0, cost=1.0, noise=0.0):
+        self.scale, self.shift, self.cost, self.noise = scale, shift, cost, noise
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        self.action_space = gym.spaces.Discrete(2)
+        self.facts = {"horizon": 20, "reward_range": (-cost, -cost)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform(0.31, 0.39)
+        return self.observe(), {}
+
+    def step(self, action):
+        move = (0.1 if action else -0.1) + self.noise * self.np_random.normal()
+        self.position = max(self.position + move, 0.0)
+        return self.observe(), -self.cost, self.position >= 1, False, {}
+
+    def observe(self):
+        return np.array([self.position, 0.1]) * self.scale + self.shift  # The second coordinate is constant.
+
+
+def greedy_return(agent, env, episodes=10):
+    total = 0.0
+    for seed in range(episodes):
+        observation, _ = env.reset(seed=seed)
+        for stage in range(agent.facts.horizon):
+            observation, reward, terminated, *_ = env.step(agent.act(observation, stage))
+            total += reward
+            if terminated:
+                break
+    return total / episodes
+
+
 class Mean:
     """A plain plug-in: the mean of an input's first m labels."""
 

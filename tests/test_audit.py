@@ -92,7 +92,7 @@ def test_a_mirrored_river_is_noticed_and_relearned(regressor, tmp_path):
     before = rk.run(agent, river, episodes=2000)
     after = rk.run(agent, RiverSwim(mirrored=True), episodes=2000, logdir=tmp_path)
     assert (before.events, after.guarantee) == ([], "none")
-    assert 2000 <= after.events[0].episode < 2200
+    assert 2000 <= next(event for event in after.events if event.kind == "refuted").episode < 2200
     assert "episode 20" in after.reason or "episode 21" in after.reason
     assert after.unknowns.sum() > 200
     assert RiverSwim(mirrored=True).policy_value(agent.act) > 0.98 * river.optimal_value()
@@ -134,12 +134,12 @@ def test_stage_dependence_declared_stationary():
     assert rk.run(rk.Rekwire(), Alternating(stationary=False), episodes=30).guarantee == "proved"
 
 
-def test_wrong_features_stop_the_claims():
+def test_wrong_features_are_refuted_and_calibration_takes_over():
     task, rng = CombinationLock(6), np.random.default_rng(0)
     agent = rk.Rekwire(features=rng.normal(size=(12, 2, 3)))
     result = rk.run(agent, task, episodes=500)
-    assert result.guarantee == "none"
-    assert rk.audit(agent, task).violations == 0
+    assert (result.guarantee, result.events[0].kind) == ("calibrated", "refuted")
+    assert result.wrong.sum() <= 0.05 * result.steps
 
 
 def test_features_that_hide_the_state_stop_the_claims():

@@ -74,7 +74,7 @@ def test_delayed_q_step_by_step(seed, gamma):
     assert result.unknowns.sum() == unknowns < result.steps
 
 
-def test_case_2_unknown_pairs_and_a_full_replan():
+def test_unknown_pairs_and_a_full_replan():
     chain = FiniteMDP(np.eye(3)[[1, 2, 2]][:, None], [[0.0], [0.0], [0.5]], horizon=5)
     task = rk.Task(chain, reward_range=(0, 1))
     rk.run(agent := rk.RMax(m=2, gamma=0.95, epsilon1=1e-4), task, episodes=0)

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import rekwire as rk
-from rekwire._core.learner import Ledger
-from rekwire._core.store import Transitions
-from rekwire.agents import balls
-from rekwire.agents.setup import Setup
+from rekwire._core.ledger import Ledger
+from rekwire.agents.agent import Binding
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, Fork, LinearMDP
 from rekwire.regressors import Linear, Tabular
+from rekwire.regressors.tabular.fit import TableFit
 from support import Mean, random_mdp, scalars
 
 
@@ -39,13 +38,13 @@ def test_certificates_fail_in_at_most_a_delta_share():
 
 
 def test_certificates_fail_when_the_widths_are_cut(monkeypatch):
-    sound = balls.Balls.__init__
+    sound = TableFit.__init__
 
     def cut(self, *args):
         sound(self, *args)
         self.lowest, self.highest = self.lowest / 100, self.highest / 100
 
-    monkeypatch.setattr(balls.Balls, "__init__", cut)
+    monkeypatch.setattr(TableFit, "__init__", cut)
     assert certificate_failures(30) > 0.05
 
 
@@ -55,13 +54,15 @@ def test_a_ball_holds_at_all_times_for_the_worst_values(chances):
     task, failures = rk.Task(FiniteMDP(np.tile(chances, (3, 1, 1)), np.tile([0.0, 0.3, 1.0], (3, 1, 1)), horizon=2)), 0
     corners = [np.array([[0.0] * 5, [0.0, 0.0, *corner]]) for corner in np.ndindex(2, 2, 2)]
     for seed in range(40):
-        store = Transitions(1, 1, 5)
-        ball, missed = balls.Balls(store, Setup(task.facts, task.space, Tabular(), None, Ledger())), False
+        # Its δ is split over three pairs, so this one has a fifth.
+        problem = rk.Rekwire(Tabular(delta=0.6)).pose(Binding.of(task), Ledger(), bounding=True)[1]
+        problem.clear(5)
+        ball, missed = Tabular().attach(problem), False
         for successor in np.random.default_rng(seed).choice(3, 100, p=chances):
-            store.record(0, 2, 0, [0.0, 0.3, 1.0][successor], 2 + successor, 1.0)
+            problem.store.record(0, 2, 0, [0.0, 0.3, 1.0][successor], 2 + successor, 1.0)
             for values in corners:
-                lower, upper = ball.interval(0, 1, values, np.log(5) - ball.split)
-                missed |= not lower - 1e-12 <= chances @ (values[1, 2:] + [0.0, 0.3, 1.0]) <= upper + 1e-12
+                centre, width, *_ = ball.answer(0, 2, 0, values)
+                missed |= abs(centre - chances @ (values[1, 2:] + [0.0, 0.3, 1.0])) > width + 1e-12
         failures += missed
     assert failures <= 40 / 5
 
@@ -81,11 +82,11 @@ def test_certificates_close_within_80_000_episodes(name, epsilon):
         (Linear(), CombinationLock(6), 0.01, "assumed"),
         (Tabular(), DeepSea(3, True), 0.3, "proved"),
         (Tabular(m=5), Fork(), 0.1, "proved"),
-        (None, rk.Task("Taxi-v4"), 1.0, "proved"),
+        (None, "Taxi-v4", 1.0, "proved"),
     ],
 )
 def test_other_certificates(regressor, task, epsilon, guarantee):
-    certificate = rk.certify(agent := rk.Rekwire(regressor), task, epsilon)
+    certificate = rk.certify(agent := rk.Rekwire(regressor), task := rk.Task(task), epsilon)
     assert (certificate.closed, certificate.guarantee) == (True, guarantee)
     assert holds(certificate, agent, task)
 

@@ -17,6 +17,7 @@ from rekwire.regressors import Linear, Tabular
 from support import ROOT, Mean, Walk, python, scalars
 
 
+@pytest.mark.quick
 def test_tensorboard_holds_the_result(tmp_path):
     result = rk.run(rk.Rekwire(), DeepSea(6), episodes=1000, logdir=tmp_path, budget=84)
     logged = scalars(tmp_path)
@@ -166,6 +167,7 @@ def test_names_stay_text(tmp_path):
     assert all(name in str(table) for name in names)
 
 
+@pytest.mark.quick
 def test_plots_draw_the_numbers():
     result = rk.run(rk.Rekwire(Tabular(m=5)), RiverSwim(), episodes=400)
     assert rk.plots.regret(result).lines[0].get_ydata()[-1] == pytest.approx(result.regret.sum())
@@ -184,6 +186,7 @@ def rekwire(*args, **options):
     return python("-m", "rekwire", *args, **options)
 
 
+@pytest.mark.quick
 def test_the_main_job_on_the_lake(tmp_path):
     printed = json.loads(
         rekwire("run", "FrozenLake-v1", "--episodes", 2000, "--logdir", "runs/lake", "--json", cwd=tmp_path).stdout

@@ -1,57 +1,22 @@
-"""The kernel learners: their arithmetic against direct formulas, and what they learn against exact values."""
+"""The kernel regressors under an agent: their arithmetic against direct formulas, and what they learn against exact values."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic
 
 import rekwire as rk
 from rekwire._core.learner import LOWER, UPPER
-from rekwire.agents.kernel import layer
-from rekwire.agents.kernel.basis import LENGTH_SCALE, NUGGET, Basis, Metric
-from rekwire.agents.kernel.charts import Chart
-from rekwire.agents.kernel.coverage import Coverage
-from rekwire.agents.kernel.posterior import Posterior
-from rekwire.agents.kernel.regression import PERSISTENCE, Regression
-from rekwire.agents.kernel.samples import Samples
-from rekwire.regressors import Kernel
-
-
-class Corridor(gym.Env):
-    """Steps of 0.1 on [0, 1] at a cost of 1 each, to the far end. From 0.31 to 0.39 the best return is −7."""
-
-    def __init__(self, scale=1.0, shift=0.0, cost=1.0, noise=0.0):
-        self.scale, self.shift, self.cost, self.noise = scale, shift, cost, noise
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
-        self.action_space = gym.spaces.Discrete(2)
-        self.facts = {"horizon": 20, "reward_range": (-cost, -cost)}
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.position = self.np_random.uniform(0.31, 0.39)
-        return self.observe(), {}
-
-    def step(self, action):
-        move = (0.1 if action else -0.1) + self.noise * self.np_random.normal()
-        self.position = max(self.position + move, 0.0)
-        return self.observe(), -self.cost, self.position >= 1, False, {}
-
-    def observe(self):
-        return np.array([self.position, 0.1]) * self.scale + self.shift  # The second coordinate is constant.
-
-
-def greedy_return(agent, env, episodes=10):
-    total = 0.0
-    for seed in range(episodes):
-        observation, _ = env.reset(seed=seed)
-        for stage in range(agent.facts.horizon):
-            observation, reward, terminated, *_ = env.step(agent.act(observation, stage))
-            total += reward
-            if terminated:
-                break
-    return total / episodes
+from rekwire._core.store import Transitions
+from rekwire.regressors import AdaptiveKernel, Kernel
+from rekwire.regressors.batch import Data, Moves, Targets
+from rekwire.regressors.inducing.basis import LENGTH_SCALE, NUGGET, Basis, Metric
+from rekwire.regressors.inducing.evidence import ByLeverage, ByNeighbours
+from rekwire.regressors.inducing.ridge import PERSISTENCE
+from support import Corridor, greedy_return, recorded
 
 
 def trained(agent, task, episodes):
@@ -59,13 +24,19 @@ def trained(agent, task, episodes):
     return agent
 
 
-def random_samples(count, reward_noise=0.0):
-    rng, samples = np.random.default_rng(0), Samples(2)
-    for state in rng.uniform(size=(count, 2)):
-        action = rng.integers(2)
-        reward = state[0] * action + reward_noise * rng.normal()
-        samples.add(state, action, reward, state + rng.normal(0, 0.05, 2), state[1] > 0.9)
-    return samples
+def random_data(count):
+    """Transitions between points of the plane, of which a tenth end."""
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(size=(count, 2)), rng.integers(2, size=count)
+    shares = csr_array(np.eye(count, 2 * count, count) * (states[:, 1:] < 0.9))
+    moves = Moves(
+        np.vstack([states, states + rng.normal(0, 0.05, (count, 2))]), np.arange(count), states[:, 0] * actions, shares
+    )
+    return type("Stored", (Data,), {"transitions": moves})(states, actions, 2, rng.integers(1, 4, count).astype(float))
+
+
+def plain_basis(data, size, kernel=None):
+    return Basis(data.transitions.states, Metric(np.zeros(2), np.ones(2)), size, kernel, 0.0)
 
 
 def exact_kernel(norm_bound=10.0, noise=0.0, **settings):
@@ -75,8 +46,8 @@ def exact_kernel(norm_bound=10.0, noise=0.0, **settings):
 
 def test_the_basis_covers_its_points_with_a_matern_kernel():
     points = np.random.default_rng(0).normal(size=(300, 3)) * (1, 100, 0.01)
-    basis = Basis(points, Metric.of(points, np.zeros((0, 3))), 40)
-    standard, places = points / points.std(0), basis.places / points.std(0)
+    basis = Basis(points, Metric.of(points, np.zeros((0, 3))), 40, None, 0.0)
+    standard, places = points / points.std(0), basis.points / points.std(0)
     assert cdist(standard, places).min(1).max() == pytest.approx(basis.spacing, rel=1e-5)
     assert np.sort(cdist(places, places))[:, 1].min() >= basis.spacing * (1 - 1e-5)
     kernel = Matern(np.sqrt(3) * LENGTH_SCALE * basis.spacing, nu=1.5)
@@ -85,82 +56,99 @@ def test_the_basis_covers_its_points_with_a_matern_kernel():
 
 def test_the_metric_stretches_the_direction_that_matters():
     points = np.random.default_rng(0).uniform(size=(500, 2))
-    basis = Basis(points, Metric(np.zeros(2), np.ones(2)), 100)
-    relevance = basis.relevance(np.sin(3 * basis.places.sum(1))[None], points)
+    basis = Basis(points, Metric(np.zeros(2), np.ones(2)), 100, None, 0.0)
+    relevance = basis.relevance(np.sin(3 * basis.points.sum(1))[None], points)
     assert np.linalg.norm([1, 1] @ relevance) > 3 * np.linalg.norm([1, -1] @ relevance)
 
 
 def test_a_backup_is_ridge_regression_on_explicit_labels():
-    samples, ridge = random_samples(400), 0.5
-    chart = Chart(samples, 2, 30, None, RBF(0.15), 0.0)
-    places, kernel = chart.basis.places, RBF(0.15)
-    values = np.cos(4 * places[:, 0]) + 3 * places[:, 1]
-    gram, mean = kernel(places) + NUGGET * np.eye(30), values.mean()
+    data, ridge, kernel = random_data(400), 0.5, RBF(0.15)
+    moves, solver = data.transitions, ByNeighbours(data, plain_basis(data, 30, kernel), ridge, 0.2)
+    points = solver.anchors
+    values, gram = np.cos(4 * points[:, 0]) + 3 * points[:, 1], kernel(points) + NUGGET * np.eye(30)
 
     def centred(states):
-        return kernel(states, places) @ np.linalg.solve(gram, values - mean)
+        return kernel(states, points) @ np.linalg.solve(gram, values - values.mean())
 
     def prior(states):
-        return samples.rewards.mean() + mean + PERSISTENCE * centred(states)
+        return np.average(moves.rewards, weights=data.counts) + values.mean() + PERSISTENCE * centred(states)
 
-    labels = samples.rewards + ~samples.ended * (mean + centred(samples.successors))
-    backup = Regression(samples, chart, chart.basis, ridge).backup
-    fitted = backup.mean_reward + mean + backup.gain @ np.append(values - mean, (1, mean))
+    labels = moves.rewards + moves.shares @ (values.mean() + centred(moves.states))
+    fitted = solver.probe(points)[0](solver.solve(Targets(None, values)))[0]
     for action in range(2):
-        states, own = samples.states[samples.actions == action], labels[samples.actions == action]
-        design = kernel(states, places)
-        weights = np.linalg.solve(design.T @ design + ridge * gram, design.T @ (own - prior(states)))
-        np.testing.assert_allclose(fitted[action], prior(places) + kernel(places) @ weights, atol=2e-3)
-
-
-def test_the_noise_is_measured():
-    samples = random_samples(3000, reward_noise=0.3)
-    chart = Chart(samples, 2, 30, None, None, 0.0)
-    assert Regression(samples, chart, chart.basis, 0.5).noise(np.zeros(30)) == pytest.approx(0.3, rel=0.05)
+        own = data.groups == action
+        design = kernel(data.inputs[own], points)
+        weighted = design.T * data.counts[own]
+        weights = np.linalg.solve(weighted @ design + ridge * gram, weighted @ (labels[own] - prior(data.inputs[own])))
+        np.testing.assert_allclose(fitted[:, action], prior(points) + kernel(points) @ weights, atol=3e-3)
 
 
 def test_counts_kept_step_by_step_are_the_weighted_neighbours():
-    first, samples = random_samples(90), random_samples(90)
-    first.size = 60
-    chart = Chart(first, 2, 20, None, None, 0.0)
-    coverage = Coverage(chart, first, 3.0, chart.reach)
-    for state, action in zip(samples.states[60:], samples.actions[60:], strict=True):
-        coverage.add(state, action)
-    distances = cdist(chart.basis.images.T, chart.basis.metric(samples.states).T) / chart.reach
-    counts = np.maximum(1 - distances**2, 0) ** 2 @ np.eye(2)[samples.actions]
-    novelty = np.maximum(1 - counts / 3, 0) ** 2
-    np.testing.assert_allclose(coverage.place_novelty().T, novelty, atol=1e-5)
-    np.testing.assert_allclose(coverage.novelty(chart.basis.places[7]), novelty[7], atol=1e-5)
+    data, later = random_data(60), np.random.default_rng(1).uniform(size=(30, 2))
+    solver = ByNeighbours(data, plain_basis(data, 20), 0.5, 0.3)
+    for state in later:
+        solver.add(state[None], 1)
+    weights = np.maximum(1 - cdist(solver.anchors, np.vstack([data.inputs, later])) ** 2 / 0.09, 0) ** 2
+    counts = weights @ np.vstack([np.eye(2)[data.groups] * data.counts[:, None], [[0, 1]] * 30])
+    for anchors in (solver.anchors, solver.anchors.copy()):
+        np.testing.assert_allclose(solver.probe(anchors)[1], counts, atol=1e-4)
 
 
-def test_thinning_drops_the_oldest_of_the_most_crowded():
-    samples = Samples(1)
-    for index in range(7):
-        samples.add(np.zeros(1), 0, index, np.zeros(1), False)
-    samples.thin(np.array([2, 0, 0, 1, 0, 1, 0]), 5)
-    assert samples.rewards.tolist() == [0, 3, 4, 5, 6]
+def test_leverage_on_inducing_points_is_that_of_the_features():
+    data, queries = random_data(60), np.array([[0.3, 0.9], [5.0, -1.0]])
+    basis = plain_basis(data, 10, lambda left, right: left @ right.T)
+    solver = ByLeverage(data, basis, 0.5, lambda points: (points**2).sum(1), 0.1)
+    solver.add(queries[:1], 0)
+    inputs, ridge = np.vstack([data.inputs[data.groups == 0], queries[:1]]), 0.1 * basis.variance
+    gram = (inputs.T * np.append(data.counts[data.groups == 0], 1)) @ inputs + ridge * np.eye(2)
+    expected = 1 / np.vecdot(queries @ np.linalg.inv(gram), queries) - ridge / (queries**2).sum(1)
+    np.testing.assert_allclose(solver.probe(queries)[1][:, 0], expected, rtol=0.03)
 
 
-def test_the_exact_posterior_is_a_gaussian_process():
-    rng, kernel = np.random.default_rng(0), 2 * RationalQuadratic(0.5)
-    inputs, labels, queries = rng.uniform(size=(12, 2)), rng.normal(size=12), rng.uniform(size=(5, 2))
-    counts = np.append(rng.integers(1, 5, 11), 1.0)
-    posterior = Posterior(kernel, inputs[:11], counts[:11], 0.1)
-    whitened = posterior.append(inputs[11], posterior.whiten(labels[None, :11]), labels[11:])
-    features, variances, _ = posterior.project(queries)
-    process = GaussianProcessRegressor(kernel, alpha=0.1 / counts, optimizer=None).fit(inputs, labels)
-    np.testing.assert_allclose((features @ whitened[0], variances**0.5), process.predict(queries, return_std=True))
-    repeated = inputs.repeat(counts.astype(int), axis=0)
-    assert posterior.log_det == pytest.approx(np.linalg.slogdet(np.eye(len(repeated)) + kernel(repeated) / 0.1)[1])
+def test_thinning_keeps_the_newest_and_the_most_novel():
+    store = Transitions(1, 1, 20)
+    store.keeps_log = True
+    for index in range(9):
+        store.record(0, 2 + index, 0, float(index), 11 + index, 1.0)
+    store.novelty[1:10] = [0.1, 0.9, 0.2, 0.8, 0.7, 0.3, 0.6, 0.0, 0.0]
+    thinned, rows = store.thinned(6, True)
+    assert thinned.reward[1:7].tolist() == [1, 3, 4, 6, 7, 8]
+    assert (rows[thinned.successor[1:7]] - 11).tolist() == (rows[thinned.row[1:7]] - 2).tolist() == [1, 3, 4, 6, 7, 8]
 
 
+def test_the_exact_kernel_under_an_agent_is_a_gaussian_process():
+    rng, kernel = np.random.default_rng(0), 2 * RationalQuadratic(2.0)
+    rewards = rng.uniform(size=(6, 1))
+    task = rk.envs.FiniteMDP(np.eye(6)[:, None], rewards, horizon=1, start=[0.25] * 4 + [0, 0], reward_noise=0.1)
+    task, steps = recorded(task, reward_range=(-9, 9), value_range=(-9, 9))
+    rk.run(agent := rk.Rekwire(Kernel(kernel, 1e-3, noise=0.1, norm_bound=2.0)), task, 12)
+    inputs, labels = np.array([[step[1]] for step in steps], float), [step[3] for step in steps]
+    means, deviations = (
+        GaussianProcessRegressor(kernel, alpha=0.0025, optimizer=None).fit(inputs, labels).predict([[4.0]], True)
+    )
+    radius = 2 + 2 * np.sqrt(np.linalg.slogdet(np.eye(12) + kernel(inputs) / 0.0025)[1] + 2 * np.log(20))
+    bounds = [agent.learner.values(view, 4, range(1))[0, 0] for view in (LOWER, UPPER)]
+    assert bounds == pytest.approx(np.ravel([means - radius * deviations, means + radius * deviations]), abs=1e-5)
+
+
+def test_the_adaptive_kernel_alone_knows_only_near_its_data():
+    regressor = AdaptiveKernel(0.2)
+    for x in np.tile(np.linspace(-1, 1, 60), 20):
+        regressor.update([1e4 * x], np.sin(2 * x))
+    assert (regressor.predict([1e4 * 29 / 59]), regressor.predict([6e4])) == (
+        pytest.approx(np.sin(58 / 59), abs=0.05),
+        None,
+    )
+
+
+@pytest.mark.quick
 def test_mountain_car_is_learned_and_unknowns_die_out():
     agent = rk.Rekwire()
     result = rk.run(agent, "MountainCar-v0", episodes=30, seed=0)
     assert result.lengths[:20].min() < 200
     assert result.episode_unknowns[20:].sum() < result.episode_unknowns[:10].sum() / 5
     assert greedy_return(agent, gym.make("MountainCar-v0")) > -135
-    assert result.guarantee == "none" and "heuristic" in result.reason
+    assert result.guarantee == "calibrated" and result.wrong.sum() <= 0.05 * result.steps
 
 
 @pytest.mark.parametrize(
@@ -210,23 +198,22 @@ def test_values_are_optimistic_where_unknown_and_right_where_known():
     assert agent.predictions([0.55, 0.1], 2)[1] == pytest.approx(-5, abs=1)
 
 
-@pytest.mark.parametrize("audit", [True, False])
-def test_being_sure_and_wrong_is_reported_and_reopens_exploration(audit):
-    env = Corridor()
-    agent = rk.Rekwire(audit=audit)
-    assert not any(event.kind == "refuted" for event in rk.run(agent, env, episodes=300, seed=0).events)
-    env.step = lambda action: (env.observe(), -1.0, False, False, {})  # The way is blocked.
-    refuted = [event for event in rk.run(agent, env, episodes=12, seed=0).events if event.kind == "refuted"]
-    assert bool(refuted) == audit and (agent.learner.refinement > 1) == audit
+def test_being_sure_and_wrong_is_counted_and_reopens_exploration():
+    env, agent = Corridor(), rk.Rekwire()
+    before = rk.run(agent, env, episodes=300, seed=0)
+    env.step = lambda action: (env.observe() * [0, 1], -1.0, False, False, {})  # It is thrown back to the wall.
+    after = rk.run(agent, env, episodes=30, seed=0)
+    assert after.wrong.sum() > 0
+    assert after.unknowns.sum() > 5 * before.episode_unknowns[-30:].sum()
 
 
 def test_limits_hold_and_are_reported(monkeypatch):
-    monkeypatch.setattr(layer, "MAX_SAMPLES", 300)
+    monkeypatch.setattr(AdaptiveKernel, "max_inputs", 300)
     agent = rk.Rekwire(Kernel(max_places=25))
     result = rk.run(agent, Corridor(), episodes=100, seed=0)
     limits = " ".join(event.message for event in result.events if event.kind == "limit")
-    assert "25 places" in limits and "300 transitions" in limits
-    assert result.settings["places"] == 25 and agent.learner.layers[0].samples.size < 300
+    assert "max_places=25" in limits and "300 inputs" in limits
+    assert agent.learner.core.store.pairs < 320
     assert greedy_return(agent, Corridor()) == -7
 
 
@@ -268,13 +255,14 @@ def test_exact_labels_cost_one_unknown_for_each_pair():
     assert task.policy_value(agent.act) == pytest.approx(task.optimal_value())
 
 
-def test_a_norm_bound_that_is_too_small_is_refuted_and_widened():
+def test_a_norm_bound_that_is_too_small_is_refuted_and_calibration_takes_over():
     task, agent = rk.envs.DeepSea(5), rk.Rekwire(exact_kernel(norm_bound=0.2))
     result = rk.run(agent, task, episodes=60, seed=0)
-    assert result.guarantee == "none" and "norm_bound" in result.reason and result.settings["norm_bound"] > 0.2
+    assert (result.guarantee, result.events[0].kind) == ("calibrated", "refuted")
+    assert task.policy_value(agent.act) == pytest.approx(task.optimal_value())
 
 
-def test_the_sound_learner_claims_nothing_on_random_transitions_and_reports_its_limit():
+def test_the_sound_learner_has_no_premise_on_random_transitions():
     result = rk.run(rk.Rekwire(exact_kernel(noise=1.0, max_places=5)), rk.envs.RiverSwim(), episodes=5, seed=0)
-    assert result.guarantee == "none" and "random transitions" in result.reason
+    assert result.guarantee == "calibrated"
     assert any("max_places=5" in event.message for event in result.events)

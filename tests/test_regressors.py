@@ -187,7 +187,7 @@ def test_kl_bounds_against_direct_computation(seed):
         ) + 1e-12
 
 
-def test_case_9_rank_deficient_inputs_at_a_large_scale():
+def test_rank_deficient_inputs_at_a_large_scale():
     rng = np.random.default_rng(0)
     basis, theta = np.linalg.qr(rng.normal(size=(8, 8)))[0], unit(rng, 8)
     inputs = 1e6 * rng.normal(size=(1_000_000, 3)) @ basis[:3]
@@ -202,7 +202,7 @@ def test_case_9_rank_deficient_inputs_at_a_large_scale():
 
 
 @each_regressor
-def test_case_10_few_labels_and_the_zero_vector(make):
+def test_few_labels_and_the_zero_vector(make):
     regressor = make()
     for _ in range(2):
         for x in ([0.0, 0.0], [1.0, 2.0]):
@@ -211,14 +211,14 @@ def test_case_10_few_labels_and_the_zero_vector(make):
         regressor.update([0.0, 0.0], 0.0)
 
 
-def test_case_11_the_width_uses_the_square_root():
+def test_the_width_uses_the_square_root():
     regressor = Linear(0.1, noise=0.0, norm_bound=1.0, ridge=1.0)
     for _ in range(3):
         regressor.update([1], 0.0)
     assert regressor.interval([1]) == pytest.approx((-0.5, 0.5))
 
 
-def test_case_12_one_input_many_times():
+def test_one_input_many_times():
     regressor, rng = MAKERS["kernel"](), np.random.default_rng(0)
     for _ in range(10_000):
         regressor.update([0.3], 0.5 + 0.1 * rng.normal())
@@ -227,7 +227,7 @@ def test_case_12_one_input_many_times():
 
 
 @each_regressor
-def test_case_18_inputs_as_users_bring_them(make):
+def test_inputs_as_users_bring_them(make):
     buffer = np.zeros(2)
 
     def reused(x):
@@ -255,7 +255,7 @@ def test_case_18_inputs_as_users_bring_them(make):
         ([[1, 0]], 0, "shape"),
     ],
 )
-def test_case_19_bad_input_changes_nothing(make, x, y, message):
+def test_bad_input_changes_nothing(make, x, y, message):
     regressor = make()
     regressor.update([1, 0], 0.5)
     before = regressor.interval([1, 0])
@@ -266,7 +266,7 @@ def test_case_19_bad_input_changes_nothing(make, x, y, message):
 
 @pytest.mark.parametrize("kind", [Linear, Kernel, Tabular])
 @pytest.mark.parametrize("setting", [{"epsilon": 0}, {"epsilon": -1}, {"delta": 0}, {"delta": 1}, {"noise": -1}])
-def test_case_20_bad_settings(kind, setting):
+def test_bad_settings(kind, setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))}=.* pass"):
         kind(**setting)
 
@@ -284,7 +284,7 @@ def test_a_label_outside_its_range():
         Tabular().update(0, 2.0)
 
 
-def test_case_21_too_many_dimensions():
+def test_too_many_dimensions():
     with pytest.raises(MemoryError, match="GB"):
         Linear().update(np.ones(1_000_000), 0.0)
 

@@ -25,6 +25,8 @@ AGENTS = {
 }
 
 
+@pytest.mark.quick
+@pytest.mark.uncompiled
 @pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS)
 @pytest.mark.parametrize("regressor", REGRESSORS.values(), ids=REGRESSORS)
 def test_every_pairing_opens_the_lock(agent, regressor):
@@ -71,16 +73,16 @@ def test_rescaling_rewards_and_features_changes_nothing(features):
 def test_the_default_is_chosen_from_spaces_and_features():
     results = [rk.run(rk.Rekwire(), task, episodes=1) for task in ("FrozenLake-v1", LinearMDP(), "MountainCar-v0")]
     assert [result.settings["regressor"] for result in results] == ["Tabular", "Linear", "Kernel"]
-    assert [result.guarantee for result in results] == ["proved", "assumed", "none"]
+    assert [result.guarantee for result in results] == ["proved", "assumed", "calibrated"]
 
 
 @pytest.mark.parametrize(
     ("agent", "task", "guarantee"),
     [
         (rk.Rekwire(Tabular(m=5)), Fork(), "none"),
-        (rk.Rekwire(Linear(noise=0.01)), Fork(), "none"),
+        (rk.Rekwire(Linear(noise=0.01)), Fork(), "calibrated"),
         (rk.Rekwire(Mean()), Fork(), "none"),
-        (rk.Rekwire(), RichLock(3), "none"),
+        (rk.Rekwire(), RichLock(3), "calibrated"),
         (rk.Rekwire(Tabular(), lambda s, a: [s, a]), Fork(), "assumed"),
         (rk.ClassicRekwire(), Fork(), "none"),
         (rk.ClassicRekwire(), CombinationLock(3), "proved"),
@@ -115,6 +117,7 @@ def literal_classic(steps, horizon, actions, m, caps):
     return unknowns
 
 
+@pytest.mark.uncompiled
 @pytest.mark.parametrize("seed", range(6))
 def test_classic_follows_its_definition_and_theorem_1(seed):
     task, steps = recorded(random_mdp(seed))
@@ -198,16 +201,16 @@ def test_asking_and_stopping_change_nothing(make):
 
 
 @pytest.mark.parametrize("make", [rk.Rekwire, rk.ClassicRekwire, lambda: rk.Rekwire(Linear()), lambda: rk.RMax(1, 0.9)])
-def test_case_4_terminated_and_truncated_together(make):
+def test_terminated_and_truncated_together(make):
     env = gym.make("FrozenLake-v1", is_slippery=False, max_episode_steps=6)
     rk.run(agent := make(), env, episodes=400)
     assert agent.q_values(14, 5)[2] == pytest.approx(1, abs=1e-4)
     assert rk.Task(env).policy_value(agent.act) == 1
 
 
-def test_case_5_an_inner_time_limit_is_reported_and_not_learned():
+def test_an_inner_time_limit_is_reported_and_not_learned():
     env = gym.wrappers.TimeLimit(gym.make("MountainCar-v0"), 1000)
-    result = rk.run(rk.Rekwire(Tabular(), rk.features.Grid(4)), env, episodes=2)
+    result = rk.run(rk.Rekwire(Tabular(), rk.features.Grid(4)), rk.Task(env, horizon=1000), episodes=2)
     assert result.cuts == 2
     assert "after 200 steps" in result.events[0].message or "after 200 steps" in result.events[-1].message
     # Every step costs 1, so a cut that was learned as an ending would look like an escape.
@@ -216,7 +219,7 @@ def test_case_5_an_inner_time_limit_is_reported_and_not_learned():
     assert agent.q_values(0, 0) == pytest.approx([-10])
 
 
-def test_case_18_reused_buffers_change_nothing():
+def test_reused_buffers_change_nothing():
     buffer, features = np.zeros(1, np.float32), np.zeros(15)
 
     def observe(position):
@@ -259,7 +262,7 @@ def bad_at_3(value):
         (rk.Rekwire(Fickle()), Walk(), r"stage \d+: Fickle.predict returned inf"),
     ],
 )
-def test_case_19_bad_values_stop_the_run_and_keep_it(agent, env, message):
+def test_bad_values_stop_the_run_and_keep_it(agent, env, message):
     with pytest.raises(ValueError, match=message) as caught:
         rk.run(agent, env, episodes=50)
     assert caught.value.result.episodes == agent.episodes == env.episodes - 1
@@ -267,7 +270,7 @@ def test_case_19_bad_values_stop_the_run_and_keep_it(agent, env, message):
         assert np.isfinite(agent.q_values(0)).all()
 
 
-def test_case_19_the_bad_step_is_not_learned():
+def test_the_bad_step_is_not_learned():
     task = rk.Task(FiniteMDP([[[1.0], [1.0]]], [[0.5, 3.0]], horizon=1), reward_range=(0, 1), value_range=(0, 1))
     with pytest.raises(ValueError, match=r"reward 3\.0 at episode 1, stage 0"):
         rk.run(agent := rk.Rekwire(), task, episodes=5)
@@ -277,13 +280,13 @@ def test_case_19_the_bad_step_is_not_learned():
 @pytest.mark.parametrize(
     ("agent", "task"),
     [
-        (rk.Rekwire(features=rk.features.Tiles(1000, 8)), "MountainCar-v0"),
+        (rk.Rekwire(Linear(norm_bound=1.0), rk.features.Tiles(1000, 8)), "MountainCar-v0"),
         (rk.ClassicRekwire(Linear(), rk.features.Fourier(100)), "MountainCar-v0"),
-        (rk.Rekwire(Linear(), share_stages=False), rk.Task("Taxi-v4", horizon=50_000)),
+        (rk.Rekwire(Linear(), share_stages=False), rk.Task(DeepSea(40), horizon=50_000)),
         (rk.DelayedQ(), Walk(gym.spaces.Discrete(10**7), horizon=10**5)),
     ],
 )
-def test_case_21_too_much_memory(agent, task):
+def test_too_much_memory(agent, task):
     with pytest.raises(MemoryError, match=r"would need [\d,.]+ GB"):
         rk.run(agent, task, episodes=1)
 

@@ -93,7 +93,7 @@ def test_alias_tables_keep_the_distribution(seed):
     assert (keep + np.bincount(alias, 1 - keep, len(keep))) / (1 + seed) == pytest.approx(chances, abs=1e-12)
 
 
-def test_case_3_deep_seas_mapping_stays_and_one_action_does_not_solve_it():
+def test_deep_seas_mapping_stays_and_one_action_does_not_solve_it():
     env = DeepSea(12)
 
     def play(policy, seed):
@@ -144,7 +144,7 @@ SPACES = {
 
 
 @pytest.mark.parametrize(("space", "observe"), SPACES.values(), ids=SPACES)
-def test_case_7_any_space(space, observe):
+def test_any_space(space, observe):
     agent = rk.Rekwire()
     assert rk.run(agent, Walk(space, observe, first_action=-1), episodes=60).final_return == 1
     assert agent.act(observe(3), 5) == 1
@@ -162,7 +162,7 @@ def test_a_feature_function_sees_the_envs_own_observations_and_actions():
 
 
 @pytest.mark.parametrize("make", [features.Grid, features.Tiles, features.Fourier, features.RadialBasis])
-def test_case_8_unbounded_dimensions(make):
+def test_unbounded_dimensions(make):
     with pytest.raises(ValueError, match=r"dimensions \[1, 3\].*low= and high="):
         rk.run(rk.Rekwire(Linear(), make()), "CartPole-v1", episodes=1)
     with pytest.raises(ValueError, match=r"dimensions \[0\]"):
@@ -187,7 +187,7 @@ class OldGym(Walk):
         (lambda: FiniteMDP([[[0.5]]], [[0.0]], horizon=1), "sum to 0.5"),
     ],
 )
-def test_case_20_errors_say_what_to_do(call, message):
+def test_errors_say_what_to_do(call, message):
     with pytest.raises(ValueError, match=message):
         call()
 

@@ -13,7 +13,7 @@ each_device = pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.
 
 
 @each_device
-def test_case_18_tensors_as_inputs(device):
+def test_tensors_as_inputs(device):
     regressor = Linear(noise=0.0)
     regressor.update(torch.tensor([1.0, 0.0], requires_grad=True, device=device), torch.tensor(0.5, device=device))
     assert regressor.predict(torch.tensor([2, 0], device=device)) == regressor.predict([2.0, 0.0]) == pytest.approx(1)
@@ -52,7 +52,7 @@ def test_the_ensemble_knows_only_near_its_data(device):
     assert regressor.predict([0.3]) == pytest.approx(np.sin(0.6), abs=0.1)
     assert regressor.predict([6.0]) is None
     assert torch.equal(state, torch.get_rng_state())
-    assert rk.run(rk.Rekwire(Ensemble(steps=5, device=device)), Walk(), episodes=3).guarantee == "none"
+    assert rk.run(rk.Rekwire(Ensemble(steps=5, device=device)), Walk(), episodes=3).guarantee == "calibrated"
 
 
 def test_the_ensemble_follows_the_protocol():

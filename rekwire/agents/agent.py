@@ -40,6 +40,7 @@ class Agent(Configured, ABC):
     Attributes:
         unknowns: Its lifetime λ at each stage.
         provenance: What it knows of the task that gave it its data, to tell that from another.
+        stationary: What the task that it last met declared.
     """
 
     learner: Learner | None = None
@@ -47,6 +48,7 @@ class Agent(Configured, ABC):
     task: Binding
     unknowns: Any
     provenance: dict[str, Any]
+    stationary: bool | None
 
     @abstractmethod
     def build(self, task: Binding, ledger: Ledger) -> Learner:
@@ -73,6 +75,7 @@ class Agent(Configured, ABC):
         self.unknowns, self.provenance = np.zeros(task.facts.horizon, np.int64), {}
 
     def _declare(self, stationary: bool | None) -> None:
+        self.stationary = stationary
         self.ledger.caveats.pop("undeclared", None)
         if stationary is None:
             self.ledger.qualify("undeclared", "assumed", UNDECLARED)
@@ -123,14 +126,14 @@ class Agent(Configured, ABC):
     def learned(self) -> dict[str, Any]:
         """All that it has learned, as the named fields of a checkpoint."""
         state = {"ledger": self.ledger.state(), "learner": self.trained().state()}
-        return state | {"unknowns": self.unknowns, "provenance": self.provenance}
+        return state | {"unknowns": self.unknowns, "provenance": self.provenance, "stationary": self.stationary}
 
     def restore(self, task: Binding, fields: Fields) -> None:
         """Take up what ``learned`` gave."""
         self._start(task)
         self.ledger.restore(fields.group("ledger"))
         self.trained().restore(fields.group("learner"))
-        self._declare(task.facts.stationary)
+        self._declare(fields.get("stationary", bool | None))
         self.unknowns = fields.array("unknowns", self.unknowns.shape, np.int64)
         self.provenance = fields.get("provenance", dict)
 

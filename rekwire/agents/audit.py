@@ -11,16 +11,18 @@ import numpy as np
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Views, views
 from rekwire._core.native import Part, jit
+from rekwire._core.rows import ENDED
 from rekwire._core.store import Transitions
 from rekwire.envs.facts import Facts
 from rekwire.regressors.confidence import gaussian_width
 
-FINE, RANDOM, NOISY, CHANGED, STAGED, WRONG = range(6)
+FINE, RANDOM, NOISY, CHANGED, STAGED, DECLINING, WRONG = range(7)
 FINDINGS = {
     RANDOM: "one state and action had two different outcomes, which refutes deterministic=True",
     NOISY: "rewards varied more than reward_noise allows",
     CHANGED: "the outcomes of one state and action changed over time",
     STAGED: "the outcomes of one state and action differ between stages, so the task is not stationary",
+    DECLINING: "an ending pays less at later stages, so the task is not stationary",
     WRONG: "labels fell outside the regressor's intervals, which refutes its premise",
 }
 WINDOWS = (32, 256, 2048, 16384)
@@ -30,7 +32,7 @@ LEVELS = len(WINDOWS)
 LEAST, GREATEST, MARKS, LATE, ODD, LATE_REWARD, ODD_REWARD = 0, 1, 2, 6, 7, 8, 9
 BANDS = 16  # Probes try each pair in this many runs of stages: once, or where its outcomes vary, up to
 PROBES_PER_BAND = 32  # this many times.
-FREE_PROBES = 8  # After these, there are as many as the root of the episodes.
+PROBE_RATE = 2  # By episode t, this many times √t episodes have had the chance of one.
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -52,7 +54,7 @@ class Premises(Part):
     risk: float
     tries: Ints  # [pair, band of stages]
     probing: bool
-    probes: int
+    declining: int  # a pair that so far ``declines``, or 0
     probe_from: int  # the first stage at which this episode may probe
     longest: int  # the last stage reached so far
 
@@ -83,12 +85,12 @@ class Premises(Part):
 
     def progress(self) -> Views:
         self.grow()
-        found = views(self, "pairs", "tries", first=self.store.pairs + 1) | views(self, "risk", "probes", "longest")
+        found = views(self, "pairs", "tries", first=self.store.pairs + 1) | views(self, "risk", "longest", "declining")
         return found | views(self, "outcomes", first=self.store.outcomes + 1)
 
     @jit
     def begin(self, episodes: int) -> None:
-        due = self.probing and self.probes < FREE_PROBES + math.sqrt(episodes)
+        due = self.probing and int(PROBE_RATE * math.sqrt(episodes)) > int(PROBE_RATE * math.sqrt(episodes - 1))
         self.probe_from = int(episodes * GOLDEN % 1 * (self.longest + 1)) if due else self.horizon
 
     @jit
@@ -106,7 +108,7 @@ class Premises(Part):
                 if pair and self.tries[pair, band] < min(fewest, PROBES_PER_BAND if varies else 1):
                     action, fewest = other, self.tries[pair, band]
             if action != chosen:
-                self.probes, self.probe_from = self.probes + 1, self.horizon
+                self.probe_from = self.horizon
         self.tries[store.pair(stage, row, action), band] += 1
         return action
 
@@ -141,6 +143,8 @@ class Premises(Part):
             stats[pair, group] += member
             stats[pair, group + LATE_REWARD - LATE] += member * reward
             self.outcomes[outcome, group] += member
+        if self.probing and store.successor[outcome] == ENDED and self.declining in (0, pair):
+            self.declining = pair * self.declines(pair)
         if count % WINDOWS[0] and not (self.reward_noise > 0 and count < WINDOWS[0]):
             return FINE
         return self.examine(pair, count)
@@ -151,14 +155,21 @@ class Premises(Part):
         scatter = max(store.reward_squares[pair] - store.reward[pair] ** 2 / count, 0.0)
         if self.reward_noise > 0 and scatter > self.reward_spread**2 * (4 * risk + math.log(4) * count):
             return NOISY
+        finding = FINE
         for level in range(LEVELS):
             if count % WINDOWS[level] == 0 and self.changed(pair, level, scatter / count, risk):
-                return CHANGED
-        if store.layers == 1 and count & (count - 1) == 0:
-            for group in (LATE, ODD):
-                if self.staged(pair, group, risk):
-                    return STAGED
-        return FINE
+                finding = CHANGED
+        if not finding and store.layers == 1 and count & (count - 1) == 0:
+            finding = STAGED * (self.staged(pair, LATE, risk) or self.staged(pair, ODD, risk))
+        return DECLINING if finding and store.layers == 1 and self.declines(pair) else finding
+
+    @jit
+    def declines(self, pair: int) -> bool:
+        """Whether the pair always ends the episode, with a gain that is under half as much at late stages."""
+        store, late, paid_late = self.store, self.pairs[pair, LATE], self.pairs[pair, LATE_REWARD]
+        ends = store.successor[store.first[pair]] == ENDED and not store.next_outcome[store.first[pair]]
+        early = (store.reward[pair] - paid_late) / max(store.count[pair] - late, 1.0)
+        return ends and self.pairs[pair, LEAST] > 0 and 0 < paid_late < late * early / 2
 
     @jit
     def changed(self, pair: int, level: int, reward_variance: float, risk: float) -> bool:

@@ -10,7 +10,7 @@ from rekwire._core.fields import Fields, Views, named, views
 from rekwire._core.learner import OPTIMISTIC, Budgets, stage_budgets
 from rekwire._core.random import Random
 from rekwire._core.rows import FIRST_ROW
-from rekwire.agents.audit import FINDINGS, NOISY, RANDOM, STAGED, WRONG, Premises
+from rekwire.agents.audit import DECLINING, FINDINGS, NOISY, RANDOM, STAGED, WRONG, Premises
 from rekwire.agents.guarantee import guarantee, stands
 from rekwire.agents.optimism import Bonus, describe, make_optimism
 from rekwire.agents.plan import Plan
@@ -48,7 +48,9 @@ class Driver(Relabelling):
             problem.strict = True
             if self.rule is not None:
                 ledger.note("note", "graded optimism needs a regressor with estimate(x), so every λ is worth the cap")
-        problem.calibrated |= fit.has_width and not stands(problem, fit)
+        if fit.has_width and not (problem.calibrated or stands(problem, fit)):
+            problem.calibrated = True
+            fit = attach(self.regressor, problem)  # It may choose another fit now, as it will after a load.
         if problem.calibrated:
             self.calibration.start()
         if getattr(self, "store", None) is not problem.store:
@@ -148,6 +150,10 @@ class Driver(Relabelling):
         problem, store, refute = self.problem, self.store, self.problem.ledger.refute
         if finding == RANDOM and problem.shared and problem.facts.stationary is None:
             finding = STAGED  # What nobody declared is doubted first.
+        if finding == DECLINING:  # Shared stages still find the way to get there soonest, and far faster.
+            if not any(event.message.startswith(FINDINGS[finding]) for event in problem.ledger.events):
+                refute(FINDINGS[finding], "it keeps its data, and takes the sooner reward")
+            return None
         if finding == WRONG:
             problem.calibrated, self.corrects = self.fit.has_width, True
             recovery = "λ is calibrated from now on" if problem.calibrated else "it now also trains on such labels"
@@ -203,7 +209,7 @@ class Driver(Relabelling):
         """What it could do without, but not bit for bit."""
         rows = self.store.rows
         own = views(self, "news", "version", "planned", "grows_at", "spent", "valued", first=rows)
-        own |= named("plan", views(self.plan, "tops")) | named("audit", self.premises.progress())
+        own |= named("plan", views(self.plan, "tops", "haste")) | named("audit", self.premises.progress())
         own |= named("optimism", views(self.optimism, "episodes", "age", "doubt", "own_doubt"))
         own |= named("alarm", views(self.alarm, "wealth", "labels"))
         if self.searches:
@@ -224,6 +230,8 @@ class Driver(Relabelling):
             return self.restart()
         progress, plan = fields.group("progress"), self.plan
         progress.array("choices", (None, None), np.int64, self.store.actions + 1)
+        self.premises.tries = self.premises.tries[:, :0].copy()  # It may have probed under an earlier declaration.
+        self.premises.probe_if(progress.array("audit_tries", (None, None), np.int64).shape[1] > 0)
         progress.fill(self.progress())
         plan.values = progress.array("values", (self.horizon + 1, self.store.rows if self.online else None))
         self.fit.resume(progress, plan.values)

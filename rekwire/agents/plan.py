@@ -38,6 +38,7 @@ class Plan(Part):
     worst_ending: float  # the least reward that an episode has ended with
     best_reward: float
     toll: float
+    haste: float  # what V loses at each step, where a reward has been seen to decline
     lure: float  # how far above the cap an untried action stands, so that tolls cannot hide it
     exact: bool  # whether a pair has one outcome, whose V is at hand
     generalizes: bool  # whether a centre means something even without evidence
@@ -56,7 +57,7 @@ class Plan(Part):
         )
         self.toll, self.caution = TOLL * problem.sizes().max(), CAUTION * generalizes
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
-        self.answers, self.values = Answers(1, problem.space.actions), np.zeros((len(self.caps), 1))
+        self.answers, self.values = Answers(64, problem.space.actions), np.zeros((len(self.caps), 1))
         self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
         self.choices = np.zeros((0, facts.horizon), np.int32)
         self.widen(FIRST_ROW)
@@ -167,6 +168,7 @@ class Plan(Part):
             value = max(value, values[index, action])
         if len(self.policy):
             value = self.follow_policy(stage, index, value)
+        value -= self.haste
         if self.generalizes:
             value = min(value, self.caps[stage])
         return max(value, self.floors[stage]) if self.kind != GREEDY or self.generalizes else value
@@ -200,18 +202,18 @@ class Plan(Part):
     def best(self, lot: int) -> int:
         """The best action at the one state answered for.
 
-        Ties go to the first action from ``lot`` on. Where values generalize, they first go to the λ with the least
-        evidence, or else to the better centre.
+        A tie among λ goes to the least evidence, and where values generalize, one among known actions to the better
+        centre. Any other goes to the first action from ``lot`` on.
         """
         answers, actions = self.answers, self.answers.known.shape[1]
         choice = lot
         for step in range(1, actions):
             action = lot + step - (actions if lot + step >= actions else 0)
             gain = answers.values[0, action] - answers.values[0, choice]
-            if gain == 0 and self.generalizes:
+            if gain == 0 and not (answers.known[0, action] and answers.known[0, choice]):
+                gain = answers.evidence[0, choice] - answers.evidence[0, action]
+            elif gain == 0 and self.generalizes:
                 gain = answers.centres[0, action] - answers.centres[0, choice]
-                if not (answers.known[0, action] and answers.known[0, choice]):
-                    gain = answers.evidence[0, choice] - answers.evidence[0, action]
             if gain > 0:
                 choice = action
         return choice

@@ -222,7 +222,7 @@ class Relabelling(Core):
         return plan.answers.known[0, action] or plan.answers.values[0, action] < plan.caps[stage] + plan.lure
 
     def replan(self, stage: int, row: int) -> None:
-        self.planned = self.version
+        self.planned, self.plan.haste = self.version, self.optimism.negligible * bool(self.premises.declining)
         if self.searches:
             self.plan.answers.reserve(self.store.rows)
             self.reach.search(self.store, self.version, stage, row, self.horizon, self.plan.choices)

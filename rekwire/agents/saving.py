@@ -39,7 +39,8 @@ def _describe(agent: Any) -> dict[str, Any]:
         "facts": vars(agent.facts),
         "features": _setting(agent.task.features if borrows else None),
     }
-    task["space"] = {name: getattr(space, name) for name in ("layout", "low", "high", "actions", "first_action")}
+    names = ("layout", "low", "high", "actions", "first_action", "from_0_1")
+    task["space"] = {name: getattr(space, name) for name in names}
     return described | {"task": task} | agent.learned()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,20 +45,21 @@ class Facts:
 
     def caps(self) -> Floats:
         """The most that can be earned from each stage on. Stage H, after the last, earns 0."""
-        return self._extreme(self.reward_range[1], self.value_range[1])
+        return 0.0 + _extreme(self.horizon, self.reward_range[1], self.value_range[1])
 
     def floors(self) -> Floats:
         """The least that V* can be at each stage. Other policies may earn less: see ``for_any_policy``."""
-        return 0.0 - self._extreme(-self.reward_range[0], -self.value_range[0])
+        return 0.0 - _extreme(self.horizon, -self.reward_range[0], -self.value_range[0])
 
     def for_any_policy(self) -> "Facts":
         """These facts without the low end of ``value_range``, which need hold only for optimal play."""
-        return replace(self, value_range=(-math.inf, self.value_range[1]))
+        wide = (-math.inf, self.value_range[1])
+        return self if self.value_range == wide else replace(self, value_range=wide)
 
     def action_floors(self) -> Floats:
         """The least that any action can be worth at each stage, if optimal play follows it."""
         onward = self.reward_range[0] + np.append(self.successor_ranges()[0], -self.reward_range[0])
-        return np.minimum(np.maximum(onward, self.for_any_policy().floors()), self.floors())
+        return np.minimum(np.maximum(onward, -_extreme(self.horizon, -self.reward_range[0], math.inf)), self.floors())
 
     def spans(self) -> Floats:
         """For each stage, the length of the range of its values."""
@@ -84,10 +86,11 @@ class Facts:
             (self.reward_range[1] - self.reward_range[0]) / 2 * (not self.deterministic), self.reward_noise
         )
 
-    def _extreme(self, reward: float, value: float) -> Floats:
-        steps = np.arange(self.horizon, 0, -1)
-        # Episodes can end early, so with negative rewards one step is the best case.
-        return np.append(np.minimum(np.maximum(steps * reward, reward), value), 0.0)
+
+@lru_cache(64)
+def _extreme(horizon: int, reward: float, value: float) -> Floats:
+    # Episodes can end early, so with negative rewards one step is the best case.
+    return np.append(np.minimum(np.maximum(np.arange(horizon, 0, -1) * reward, reward), value), 0.0)
 
 
 def gymnasium_facts(env: Any) -> dict[str, Any]:

@@ -101,9 +101,10 @@ class Folder:
         held, record = self.held, self.record
         if resume and held["seed"] != record["seed"]:
             return f"seed: {held['seed']}, not {record['seed']}"
-        # Graded optimism was the default of 0.1, which left it out of an agent's name.
-        graded = r"(, optimism='graded'|optimism='graded'(, )?)" if _is_from_0_1(held) else "$^"
-        if held["agent"] != re.sub(graded, "", record["agent"]):
+        # 0.1 left its defaults out of an agent's name, and these are defaults no longer.
+        former = r"(optimism='graded'|(tiles=8|tilings=8|order=3|centres=6|frequencies=64)\b)"
+        former = f", {former}|{former}(, )?" if _is_from_0_1(held) else "$^"
+        if re.sub(former, "", held["agent"]) != re.sub(former, "", record["agent"]):
             return f"agent: {held['agent']}, not {record['agent']}"
         tasks = [held["task"], record["task"]]
         before, after = map(_flat, map(_as_of_0_1, tasks) if _is_from_0_1(held) else tasks)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rekwire._core.basics import Ints
+from rekwire._core.basics import Floats, Ints
 from rekwire._core.learner import Budgets, Learner
 from rekwire._core.loop import DENSE_MARKS, Episodes
 from rekwire.experiment.board import Board
@@ -49,13 +49,11 @@ class Logbook:
         stages = {band.replace("_", " "): f"(lambda|remaining)/{band}$" for band in self.board.bands if left}
         self.board.layout({"At a glance": charts, "Spent and remaining, by stage": stages})
 
-    def read(self) -> None:
-        """Ask the learner what remains and what was wrong."""
-        ledger, unknowns = self.loop.ledger, self.before + self.loop.unknowns
+    def read(self, remaining: Floats | None) -> None:
+        """Write what remains and what was wrong."""
+        ledger, wrong = self.loop.ledger, self.learner.wrong()
         self.read_at, self.next_reading = ledger.episode, int(READING_GROWTH * ledger.episode) + 1
         values: dict[str, float] = {}
-        with ledger.lock:
-            remaining, wrong = stage_remaining(self.learner, unknowns), self.learner.wrong()
         if remaining is not None:
             values |= self.board.by_stage("remaining", remaining) | {f"{GLANCE}2_lambda_remaining": remaining.sum()}
         if wrong is None:
@@ -64,7 +62,7 @@ class Logbook:
             values |= {f"{GLANCE}3_wrong_rate": wrong.sum() / max(ledger.steps, 1), "unknowns/wrong": wrong.sum()}
         self.board.scalars(ledger.episode, values)
 
-    def catch_up(self) -> None:
+    def catch_up(self, asks: bool = True) -> None:
         """Write the new marks and events, and put them on disk."""
         loop, ledger = self.loop, self.loop.ledger
         if self.marks_logged == loop.marked and ledger.episode < self.next_reading:
@@ -74,8 +72,9 @@ class Logbook:
         for mark in range(self.marks_logged, loop.marked):
             self.point(int(loop.marks[mark]), self.before + loop.history[mark])
         self.marks_logged = loop.marked
-        if ledger.episode >= self.next_reading:
-            self.read()
+        if asks and ledger.episode >= self.next_reading:
+            with ledger.lock:
+                self.read(stage_remaining(self.learner, self.before + loop.unknowns))
         if events := ledger.events[self.events_logged :]:
             lines = (f"episode {event.episode}, {event.kind}: {event.message}" for event in events)
             self.board.text(ledger.episode, "audit/events", "\n".join(lines))
@@ -112,10 +111,10 @@ class Logbook:
         return values
 
     def finish(self, result: Result) -> None:
-        self.catch_up()
+        self.catch_up(asks=False)
         if self.totalled != (episode := self.loop.ledger.episode):
             self.board.scalars(episode, self.totals(episode, self.before + self.loop.unknowns))
         if self.read_at != episode:
-            self.read()
+            self.read(result.stage_remaining)
         self.board.overview(result, self.before + self.loop.unknowns)
         self.board.text(episode, "run/summary", result.summary())

@@ -101,9 +101,15 @@ class Result:
         arrays |= dict.fromkeys(("lengths", "episode_unknowns"), (episodes, np.int32))
         arrays |= {"unknowns": (stages, int), "marks": (marks, int), "unknown_history": (marks + stages, int)}
         arrays |= {"wrong": (stages, int), "stage_remaining": (stages, float), "stage_budget": (stages, float)}
+        arrays["budgets"] = stages, float
         for name, form in arrays.items():
-            if state[name] is not None or name not in ("regret", "places", *optional):
+            if state[name] is not None or name not in ("regret", "places", "budgets", *optional):
                 state[name] = fields.array(name, *form)
+        kinds: dict[str, Any] = {"guarantee": str, "reason": str, "settings": dict, "record": dict, "compiled": bool}
+        kinds |= dict.fromkeys(("total_budget", "budget"), int | float | None) | {"seconds": int | float}
+        state |= {name: fields.get(name, kind) for name, kind in kinds.items()}
+        state |= {name: int(fields.array(name, (), int)) for name in ("first_episode", "cuts")}
+        state["unseeded"] = None if state["unseeded"] is None else fields.get("unseeded", dict)
         state["events"] = read_events(fields)
         return cls(**state)
 

@@ -163,7 +163,9 @@ class Session:
         self.agent.unknowns = self.unknowns_before + loop.unknowns
         budgets, total_budget = self.learner.budgets() or (None, None)
         with ledger.lock:
-            remaining, wrong = stage_remaining(self.learner, self.agent.unknowns), self.learner.wrong()
+            # After a broken episode the regressor may be in no state to be asked.
+            remaining = stage_remaining(self.learner, self.agent.unknowns) if self.between_episodes else None
+            wrong = self.learner.wrong()
         return Result(
             returns=loop.returns[done],
             regret=loop.regrets[done] if len(loop.gaps) else None,

@@ -85,6 +85,8 @@ class Transformer(StateFeatures):
             self._model = self._fitted(inputs)
         # A copy, since a transformer may work in place.
         output = self._model.transform(inputs.copy())
+        if hasattr(output, "toarray") and self.space.from_0_1:
+            output = output.toarray()
         if not hasattr(output, "toarray"):
             return None, as_array(output).ravel()
         values = output.toarray().ravel()
@@ -113,12 +115,12 @@ class Transformer(StateFeatures):
                 f"{self.transformer!r} is not fitted, and dimensions {unbounded.tolist()} of the observations have "
                 "no bounds to sample from; fit it on observations first"
             )
-        if space.size and space.size <= MAX_FIT_POINTS:
+        if space.size and space.size <= MAX_FIT_POINTS and not space.from_0_1:
             states = np.array([space.vector(state) for state in range(space.size)])
             # Repeated, as some transformers need more points than a small space has.
             return np.tile(states, (math.ceil(FIT_POINTS / space.size), 1))
         counts = space.high - space.low + 1
-        if space.discrete and counts.max() <= MAX_FIT_POINTS:
+        if space.discrete and counts.max() <= MAX_FIT_POINTS and not space.from_0_1:
             shares = np.linspace(0, 1, max(FIT_POINTS, int(counts.max())))[:, None]
             return space.low + rng.permuted(np.rint(shares * (counts - 1)), axis=0)
         points = rng.uniform(space.low, space.high + space.discrete, (FIT_POINTS, len(space.low)))

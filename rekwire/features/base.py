@@ -105,12 +105,15 @@ class StateFeatures(FeatureMap):
     def sparse(self, state: State) -> Sparse:
         indices, values = self._block(state)
         actions = self.space.actions
+        if self.space.from_0_1:  # Its tables hashed the values in the type that they came in.
+            values = values.astype(self._value_type)
         offsets = np.arange(actions)[:, None] * self._settle_dimension(self.dimension, actions)
         return offsets + (np.arange(values.size) if indices is None else indices), values.repeat(actions, 0)
 
     def _block(self, state: State) -> tuple[Ints | None, Floats]:
         name, actions = f"{type(self).__name__}.encode", self.space.actions
-        indices, values = _arrays(name, self.encode(state), 1)
+        indices, values = _arrays(name, answer := self.encode(state), 1)
+        self._value_type = answer[1].dtype
         size = self._settle_dimension(self.dimension or actions * len(values) or None, actions)
         if indices is not None:
             return _entries(name, indices[None], values[None], size)

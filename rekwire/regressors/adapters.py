@@ -17,6 +17,8 @@ from rekwire.regressors.problem import Problem
 from rekwire.regressors.refitted import Refitted
 
 MAX_REPEATS = 30  # of one input, for an estimator that takes no weights
+PILOT_NOISE = 0.01  # The share of the variance of V that a process takes for noise in choosing its kernel.
+LIKENESS = 0.93  # the correlation of an inducing point and its nearest neighbour
 FIT_WORK = 2_000_000  # what one call of ``fit`` costs at the least, in multiplications
 
 
@@ -25,7 +27,7 @@ class Estimator(BatchRegressor):
 
     It is cloned and fitted for each stage. That would take a Gaussian process hours on a control task, so under an
     agent, on continuous observations, one is made sparse. It chooses its kernel on V at a few hundred inducing points,
-    in units that come from the data, and one factorization with that kernel serves every stage.
+    the inputs are scaled to suit their spacing, and one factorization serves every stage.
 
     Args:
         estimator: A regressor, or a pipeline that ends in one.
@@ -153,8 +155,10 @@ class SparseProcess(ByNeighbours):
                 self.scaled,
             )
             self.scaled = lambda points: steps.transform(scaled(points))
+        points = self.scaled(Basis(states, metric, basis_size(data), None, data.variant).points)
+        zoom = _zoom(signal, points)
         basis = Basis(
-            states, metric, basis_size(data), lambda a, b: signal(self.scaled(a), self.scaled(b)), data.variant
+            states, metric, len(points), lambda a, b: signal(zoom * self.scaled(a), zoom * self.scaled(b)), data.variant
         )
         noise = (white + np.mean(owner.last_step.alpha)) / basis.variance
         super().__init__(data, basis, max(owner.ridge, noise), basis.reach)
@@ -162,8 +166,25 @@ class SparseProcess(ByNeighbours):
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         from sklearn.base import clone
 
-        labels, memory = values[len(values) // 2], dict(self.data.memory)
+        labels, inputs = expected[len(expected) // 2], self.scaled(self.anchors)
         if labels.std() > 0 and self.kernel.n_dims and self.owner.last_step.optimizer:
-            process = clone(self.owner.last_step).set_params(alpha=0.01, normalize_y=True)
-            memory["theta"] = self.owner.fitted(self.scaled(self.anchors), labels, process).kernel_.theta
-        return memory
+            process = clone(self.owner.last_step).set_params(alpha=PILOT_NOISE, normalize_y=True)
+            kernel = self.owner.fitted(inputs, labels, process).kernel_
+            if _likeness(split_white(kernel)[0], inputs) > LIKENESS / 2:  # Jagged values can leave no two points alike.
+                return {"theta": kernel.theta}
+        return self.data.memory
+
+
+def _likeness(kernel: Any, points: Floats) -> float:
+    """The usual correlation of a point with its nearest neighbour."""
+    gram = kernel(points)
+    return float(np.median((gram - np.diag(gram.diagonal())).max(axis=1) / (gram.diagonal() + 1e-300)))
+
+
+def _zoom(kernel: Any, points: Floats) -> float:
+    """The unit of distance in which the kernel suits the spacing of these points. By bisection."""
+    low, high = -12.0, 12.0
+    for _ in range(10 * kernel.is_stationary()):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _likeness(kernel, np.exp(middle) * points) > LIKENESS else (low, middle)
+    return float(np.exp((low + high) / 2))

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import statistics
 from collections import deque
 from typing import Any
 
@@ -14,8 +15,8 @@ from rekwire.regressors.fit import Fit
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.protocol import DEFAULT_EPSILON, MOST_EVIDENCE, ask_estimate, ask_evidence, require_regressor
 
-REMEMBERED, NEIGHBOURS = 1000, 6  # Of the latest inputs, the nearest few have a say,
-VETO = 2  # and this many misses among them make an input λ.
+REMEMBERED, NEIGHBOURS = 1000, 6  # Of the latest inputs, the errors at the nearest few have a say.
+NOVELTY = 0.25  # A usual width counts as an error of this share of ε.
 POOR = 0.25  # Above this share of recent misses, a fresh copy starts to compete.
 LEAD = 12.0  # It takes over when it has missed this many fewer.
 
@@ -27,7 +28,7 @@ class Calibrated(Configured):
     and further than ``epsilon`` from their label. For that, give ``update`` each answer's label, known or not, before
     the next answer. It says nothing of inputs that did not come, or of the truth behind noisy labels.
 
-    Alone, it also says λ near recent misses, since a misfit is often local and a width cannot see it. And while it
+    Alone, it ranks an input by the errors near it as well, since a misfit is often local and a width cannot see it. And while it
     misses often, it trains a fresh copy on the side, so that a change is relearned.
 
     Args:
@@ -59,7 +60,8 @@ class Calibrated(Configured):
         self.calibration.start()
         self.model, self.rival, self.lead, self.ages = copy.deepcopy(regressor), None, 0.0, [0, 0]
         self.recent: deque[bool] = deque(maxlen=AFTER_BURST)
-        self.inputs, self.missed, self.remembered = np.zeros((0, 0)), np.zeros(REMEMBERED, bool), 0
+        self.inputs, self.errors, self.remembered = np.zeros((0, 0)), np.zeros(REMEMBERED), 0
+        self.widths, self.usual_width = deque[float](maxlen=AFTER_BURST), 0.0
 
     @property
     def answers(self) -> int:
@@ -78,24 +80,27 @@ class Calibrated(Configured):
         return fit
 
     def predict(self, x: Any) -> float | None:
-        centre, width, evidence = self._read(x)
-        return centre if self._knows(width, evidence) else None
+        centre, expected, evidence, _ = self._read(x)
+        return centre if self._knows(expected, evidence) else None
 
     def estimate(self, x: Any) -> tuple[float, float]:
-        """The centre, and the regressor's width in the unit that makes ``epsilon`` the threshold."""
-        centre, width, evidence = self._read(x)
-        scaled = width / self.calibration.threshold if self.calibration.threshold > 0 else 0.0
-        return centre, scaled if self._knows(width, evidence) else scaled if scaled > self.tolerance else math.inf
+        """The centre, and the error to expect, in the unit that makes ``epsilon`` the threshold."""
+        centre, expected, evidence, _ = self._read(x)
+        scaled = expected / self.calibration.threshold if self.calibration.threshold > 0 else 0.0
+        return centre, scaled if self._knows(expected, evidence) or scaled > self.tolerance else math.inf
 
     def update(self, x: Any, y: float) -> None:
-        label, (centre, width, evidence) = finite_number("the label", y), self._read(x)
-        known, missed = self._knows(width, evidence), self._misses(centre, label)
+        label, point, (centre, expected, evidence, width) = finite_number("the label", y), self._point(x), self._read(x)
+        known, missed = self._knows(expected, evidence), self._misses(centre, label)
         self.model.update(x, label)
-        self.calibration.judge(0, width, self.tolerance, evidence, known, missed)
-        if (point := self._point(x)) is not None:
+        self.calibration.judge(0, expected, self.tolerance, evidence, known, missed)
+        if point is not None:
             self.inputs = self.inputs if self.inputs.size else np.zeros((REMEMBERED, len(point)))
-            self.inputs[self.remembered % REMEMBERED], self.missed[self.remembered % REMEMBERED] = point, missed
-            self.remembered += 1
+            self.inputs[self.remembered % REMEMBERED] = point
+        self.errors[self.remembered % REMEMBERED], self.remembered = abs(centre - label), self.remembered + 1
+        if width < math.inf:
+            self.widths.append(width)
+            self.usual_width = statistics.median(self.widths)
         self._compete(x, label, missed)
 
     def _knows(self, width: float, evidence: float) -> bool:
@@ -104,19 +109,21 @@ class Calibrated(Configured):
     def _misses(self, centre: float, label: float) -> bool:
         return abs(centre - label) > self.tolerance + NOISE_ALLOWANCE * self.noise
 
-    def _read(self, x: Any) -> tuple[float, float, float]:
+    def _read(self, x: Any) -> tuple[float, float, float, float]:
+        """The centre, the error to expect of it, the evidence, and the regressor's own width."""
         centre, width = ask_estimate(self.model, x)
         evidence = ask_evidence(self.model, x) if hasattr(self.model, "evidence") else MOST_EVIDENCE
-        # Older inputs are sparser where misses are common, so the memory is short until those have left it.
-        count = min(self.remembered // 2, REMEMBERED)
-        if count > NEIGHBOURS and (point := self._point(x)) is not None:
-            latest = np.arange(self.remembered - count, self.remembered) % REMEMBERED
-            if self.missed[latest].sum() >= VETO:
-                inputs = self.inputs[latest]
-                distances = (inputs - point) ** 2 @ (1 / (inputs.var(axis=0) + 1e-300))
-                nearest = latest[::-1][np.argsort(distances[::-1], kind="stable")[:NEIGHBOURS]]
-                width = math.inf if self.missed[nearest].sum() >= VETO else width
-        return centre, width, evidence
+        # The earliest errors are those of a fit that has since improved, so the memory grows at half the pace.
+        latest = np.arange(max(self.remembered // 2, self.remembered - REMEMBERED), self.remembered) % REMEMBERED
+        if len(latest) <= NEIGHBOURS or width == math.inf:
+            return centre, math.inf, evidence, width
+        expected = NOVELTY * self.tolerance * width / (self.usual_width + 1e-300)
+        if (point := self._point(x)) is not None:
+            inputs = self.inputs[latest]
+            distances = (inputs - point) ** 2 @ (1 / (inputs.var(axis=0) + 1e-300))
+            nearest = latest[::-1][np.argsort(distances[::-1], kind="stable")[:NEIGHBOURS]]
+            expected += np.sort(self.errors[nearest])[-2:].mean()
+        return centre, expected, evidence, width
 
     def _point(self, x: Any) -> Floats | None:
         """The input as numbers, which a table's need not be."""
@@ -133,7 +140,7 @@ class Calibrated(Configured):
             self.rival.update(x, label)
             if self.lead >= LEAD:
                 self.model, self.rival, self.ages[0], self.remembered = self.rival, None, self.ages[1], 0
-                self.calibration.since = max(self.calibration.answers - AFTER_BURST // 2, 0)
+                self.calibration.since = self.calibration.answers
                 self.recent.clear()
             elif self.ages[1] > max(self.ages[0] / 4, 5 * AFTER_BURST):
                 self.rival = None

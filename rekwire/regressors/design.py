@@ -138,6 +138,8 @@ class Design(Part):
         self.measure(dimension or self.dimension)
         self.features.dimension = self.dimension or None
         values = fields.array("values", (rows - FIRST_ROW, self.values.shape[1], None))
+        if len(values) and not 0 < values.shape[2] <= self.width:
+            raise fields.refusal("values", f"has {values.shape[2]} entries a point, for {self.width} features")
         self.dense = values.shape[2] == self.width > 0
         indices = fields.array("indices", (*values.shape[:2], 0 if self.dense else values.shape[2]), int, self.width)
         self.values, self.indices = (np.pad(each, ((FIRST_ROW, 0), (0, 0), (0, 0))) for each in (values, indices))

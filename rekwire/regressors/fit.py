@@ -38,16 +38,14 @@ class Answers(Part):
     marks: Ints  # scratch space, for listing each row once
 
     def __init__(self, states: int, actions: int) -> None:
-        self.known = np.zeros((0, actions), bool)
-        self.reserve(states)
+        self.rows, self.marks = np.zeros((2, states), np.int64)
+        self.centres, self.widths, self.evidence, self.coverages, self.deviations = np.zeros((5, states, actions))
+        self.means, self.values = np.zeros((2, states, actions))
+        self.known = np.zeros((states, actions), bool)
 
     def reserve(self, states: int) -> None:
         if states > len(self.known):
-            shape = (max(states, 2 * len(self.known)), self.known.shape[1])
-            self.rows, self.marks = np.zeros((2, shape[0]), np.int64)
-            self.centres, self.widths, self.evidence, self.coverages, self.deviations = np.zeros((5, *shape))
-            self.means, self.values = np.zeros((2, *shape))
-            self.known = np.zeros(shape, bool)
+            Answers.__init__(self, max(states, 2 * len(self.known)), self.known.shape[1])
 
     @jit
     def select(self, store: Transitions, stage: int) -> None:
@@ -194,6 +192,7 @@ class Fit(Part):
         stages = np.unique(np.linspace(0, len(epsilons) - 1, SAMPLED_STAGES).astype(int))
         for layer in range(store.layers):
             seen = np.flatnonzero(store.pair_at[layer, : store.rows].any(axis=1))
+            seen = np.arange(FIRST_ROW, store.rows) if store.layers == 1 and self.problem.space.discrete else seen
             rows = seen[:: len(seen) // max(most // store.layers, 8) + 1].copy()
             needs = np.zeros((len(rows), store.actions))
             for stage in stages.tolist() if store.layers == 1 else [layer]:

@@ -237,7 +237,10 @@ class Refitted(Fit):
     def resume(self, fields: Fields, values: Floats) -> None:
         fields.array("fitted_at", (), np.int64, self.store.logged + 1)
         super().resume(fields, values)
-        self.memory, self.used = dict(fields.get("memory", dict)), dict(fields.get("used_memory", dict))
+        self.memory, self.used = (
+            {name: each.array(name, np.shape(value)) for name, value in each.data.items()}
+            for each in map(fields.group, ("memory", "used_memory"))
+        )
         store, earlier = self.store, Transitions(self.store.layers, self.store.actions, self.store.rows)
         earlier.replay(store, np.arange(1, self.fitted_at + 1), np.arange(store.rows))
         self._factorize(earlier)

@@ -40,7 +40,7 @@ class Replay(Fit):
         self.has_width, self.has_evidence = hasattr(regressor, "estimate"), hasattr(regressor, "evidence")
         self.grades = self.has_width
         self.frugal = problem.strict or not (finite and self.has_width)
-        self.eager, self.stale_after = not finite, 0.25 if finite else 8.0
+        self.eager, self.stale_after = self.has_width or not finite, 0.25 if finite else 8.0
         self.premise = f"{name} is a sound KWIK regressor for every backup"
         if getattr(self.blank(0), "guarantee", None) in ("none", "calibrated"):
             self.heuristic = f"{name}'s λ is a heuristic"

@@ -8,7 +8,7 @@ from rekwire._core.basics import Floats, grown
 from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data
 from rekwire.regressors.inducing.basis import Basis, Singles, measure
-from rekwire.regressors.inducing.ridge import InducingRidge, states_of
+from rekwire.regressors.inducing.ridge import InducingRidge, penalized_whitener, states_of
 
 
 class ByNeighbours(InducingRidge):
@@ -44,18 +44,20 @@ class ByLeverage(InducingRidge):
     No label can make up for what the basis leaves out of the data themselves, so only a larger share than theirs counts.
     """
 
-    def __init__(self, data: Data, basis: Basis, ridge: float, priors: Any, **settings: float) -> None:
+    def __init__(self, data: Data, basis: Basis, ridge: float, priors: Any, prior: float, **settings: float) -> None:
         super().__init__(data, basis, ridge, **settings)
-        self.priors = priors  # k(x, x) for each of some inputs
+        self.priors, self.prior = priors, prior
         self.usual = np.quantile(1 - self.explained / (priors(states_of(data)) / basis.variance + 1e-30), 0.98)
-        self.inverses = np.array([whitener.T @ whitener for whitener in self.whiteners])
+        self.inverses = np.array(
+            [(whitener := penalized_whitener(gram, prior)).T @ whitener for gram in self.grams], "f4"
+        )
 
     def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
         features = self.at_points if similarities is None else self.basis.whitener @ similarities.astype(np.float32)
         priors = self.priors(inputs) / self.basis.variance + 1e-30
         unexplained = np.maximum((1 - self.usual) * priors - (features**2).sum(0), 0.0)
-        leverages = ((self.inverses @ features) * features).sum(1) + unexplained / self.ridge
-        return np.maximum(1 / np.maximum(leverages, 1e-30) - self.ridge / priors, 0.0).T
+        leverages = ((self.inverses @ features) * features).sum(1) + unexplained / self.prior
+        return np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:
         _downdate(self.inverses[group], self.basis.features(inputs)[:, 0])

@@ -24,7 +24,7 @@ from rekwire.regressors.batch import Data, Targets
 from rekwire.regressors.inducing.basis import Basis, Metric, Singles, inverse_factor
 
 PERSISTENCE = 0.95  # ρ
-CLIFF_RIDGE, SLOPE_RIDGE = 0.5, 0.1
+FIRM_RIDGE, LIGHT_RIDGE = 0.5, 0.1
 POINTS, POINTS_PER_ROOT_INPUT = 300, 8
 MAX_GAIN_ENTRIES = 12_500_000  # layers × actions × points²
 MAX_INPUTS = 16_384
@@ -48,22 +48,28 @@ def default_ridge(data: Data) -> float:
     """The penalty, relative to the kernel's variance.
 
     Marginal likelihood asks for far less on smooth labels, but errors compound over the stages. Where going on pays
-    and episodes end, V has cliffs, and an error that makes one look safe is dear. Elsewhere the danger is the opposite
-    one, of smoothing a long slope flat.
+    and episodes end, V has cliffs, and an error that makes one look safe is dear. Random transitions call for a firm
+    ridge too. Elsewhere the danger is the opposite one, of smoothing a long slope flat.
     """
     moves = data.transitions
     cliffs = moves and 0 < len(going := moves.going()) < len(moves.rewards) and moves.rewards[going].mean() > 0
-    return CLIFF_RIDGE if cliffs else SLOPE_RIDGE
+    noisy = data.problem is not None and not data.problem.facts.deterministic
+    return FIRM_RIDGE if cliffs or noisy else LIGHT_RIDGE
 
 
-def basis_size(data: Data, most: float = POINTS) -> int:
+def basis_size(data: Data, most: float = POINTS, least: int = 1) -> int:
     """How many inducing points the data support."""
     labels, problem = data.counts.sum(), data.problem
     wanted = (
         min(POINTS_PER_ROOT_INPUT * math.sqrt(labels), labels // 2) if problem and not problem.space.discrete else most
     )
     affordable = math.isqrt(MAX_GAIN_ENTRIES // ((problem.layers if problem else 1) * data.group_count))
-    return int(max(min(wanted, most, affordable), 1))
+    return int(max(min(max(wanted, least), most, affordable), 1))
+
+
+def penalized_whitener(gram: Floats, ridge: float) -> Floats:
+    """L⁻¹ for ``gram`` plus a ridge, which is at least what rounding in single precision could have taken away."""
+    return inverse_factor(gram + max(ridge, 2e-7 * np.trace(gram)) * np.eye(len(gram)))
 
 
 class InducingRidge:
@@ -78,21 +84,22 @@ class InducingRidge:
         self.least_spread = max(least_spread, data.problem.facts.reward_size() / 100 if data.problem else 0.0)
         features = np.ascontiguousarray(basis.features(states_of(data)).T)
         self.mean_reward = float(np.average(moves.rewards, weights=data.counts)) if moves else 0.0
-        self.explained, self.whiteners, gains = np.vecdot(features, features), [], []
+        self.explained, self.grams, gains = np.vecdot(features, features), [], []
         for group in range(data.group_count):
             own = np.flatnonzero(data.groups == group)
             here = features[moves.origins[own] if moves else own]
             weighted = here.T * data.counts[own].astype(np.float32)
             gram = (weighted @ here).astype(float)
-            # Rounding in single precision must never make the matrix indefinite.
-            gram[np.diag_indices_from(gram)] += max(ridge, 1e-6 * np.trace(gram))
-            whitener = inverse_factor(gram).astype(np.float32)
+            self.grams.append(gram)
+            whitener = penalized_whitener(gram, ridge).astype(np.float32)
             if moves:
                 shares = moves.shares[own]
                 constants = moves.rewards[own] - self.mean_reward, shares.sum(axis=1) - 1
                 weighted = weighted @ np.column_stack((shares @ features - PERSISTENCE * here, *constants)).astype("f4")
+            else:
+                weighted, own_columns = np.zeros((len(weighted), len(features)), np.float32), weighted
+                weighted[:, own] = own_columns
             gains.append((whitener @ self.at_points).T @ (whitener @ weighted))
-            self.whiteners.append(whitener)
         self.gain = np.array(gains)  # [group, inducing point, what the labels are linear in]
         if moves:
             self.anchors = basis.points

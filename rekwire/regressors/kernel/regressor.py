@@ -103,7 +103,7 @@ class Kernel(EllipsoidRegressor):
     def evidence(self, x: Any) -> float:
         """The noise's variance over the posterior's. With exact labels, it is 1 where the width is ε."""
         vector = finite_vector("the input", x, self.dimension)
-        self.estimate(vector)
+        self._project(vector)
         if self.dictionary is None:
             return 0.0
         unexplained = self._latest[1] ** 2
@@ -112,7 +112,9 @@ class Kernel(EllipsoidRegressor):
         return max(ridge / (variance + 1e-300) - ridge / (self.dictionary.prior + 1e-300), 0.0)
 
     def estimate(self, x: Any) -> tuple[float, float]:
-        vector = finite_vector("the input", x, self.dimension)
+        return self._project(finite_vector("the input", x, self.dimension))
+
+    def _project(self, vector: Floats) -> tuple[float, float]:
         dictionary = self.dictionary or Dictionary(self.signal, len(vector))
         residual = dictionary.project(vector)
         estimate = self._estimate(dictionary, residual)
@@ -124,7 +126,7 @@ class Kernel(EllipsoidRegressor):
         dictionary = self.dictionary = self.dictionary or Dictionary(self.signal, len(vector))
         self.dimension = len(vector)
         if not (self._latest and self._latest[0] == vector.tobytes()):
-            self.estimate(vector)
+            self._project(vector)
         (_, residual, (centre, width)), self._latest = self._latest, None
         self.largest_prior = max(self.largest_prior, dictionary.prior)
         model = self.model

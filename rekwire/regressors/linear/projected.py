@@ -1,8 +1,7 @@
 """Ridge regression where no norm bound stands, on the span of a few hundred of the inputs.
 
-With φᵀWφ′ for the kernel, inducing points span all of φ when it has fewer dimensions than there are points, and
-otherwise the part that the data fill. So the cost is the same for any number of features. The diagonal W penalizes
-a feature by how much it moves in one step, since values change slowly along a trajectory.
+With φ·φ′ for the kernel, inducing points span all of φ when it has fewer dimensions than there are points, and
+otherwise the part that the data fill. So the cost is the same for any number of features.
 """
 
 from typing import Any
@@ -15,10 +14,9 @@ from rekwire.regressors.inducing.basis import Basis, Singles
 from rekwire.regressors.inducing.evidence import ByLeverage
 from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, default_ridge, states_of
 
-RIDGE_SHARE = 0.2  # of the default kernel's ridge; both are relative to the mean of k(x, x)
+RIDGE_SHARE = 0.5  # of the default kernel's ridge; both are relative to the mean of k(x, x)
 SKETCH = 24  # Inducing points are spread out in this many random directions.
-SLOWEST = 0.1  # No feature counts as slower than this share of the median.
-POWER = 2
+EVIDENCE_RIDGE = 0.01  # A larger one would pass off the smoothness that it imposes as evidence.
 
 
 class Projected:
@@ -32,31 +30,25 @@ class Projected:
 
     def batch(self, data: Data) -> ByLeverage:
         given, states = self.given, states_of(data)
-        kernel = Dense(data) if isinstance(states, np.ndarray) else Sparse()
-        basis = Basis(states, kernel.sketch, basis_size(data), kernel, data.variant)
+        kernel = Dense() if isinstance(states, np.ndarray) else Sparse()
+        basis = Basis(states, kernel.sketch, basis_size(data, least=states.shape[1]), kernel, data.variant)
         ridge = given.ridge / basis.variance if given.ridge else RIDGE_SHARE * default_ridge(data)
-        return ByLeverage(data, basis, ridge, kernel.diagonal, least_spread=given.noise or 0.0, slack=given.slack)
+        return ByLeverage(
+            data, basis, ridge, kernel.diagonal, EVIDENCE_RIDGE, least_spread=given.noise or 0.0, slack=given.slack
+        )
 
 
 class Dense:
     """The kernel for dense features."""
 
-    def __init__(self, data: Data) -> None:
-        self.weights = np.ones(states_of(data).shape[1])
-        if (moves := data.transitions) and len(going := moves.going()[:: len(moves.origins) // 2000 + 1]):
-            here = moves.states[moves.origins[going]]
-            speeds = np.sqrt(((moves.shares[going] @ moves.states - here) ** 2).sum(0) / ((here**2).sum(0) + 1e-300))
-            if (typical := np.median(speeds)) > 0:
-                self.weights = np.maximum(speeds / typical, SLOWEST) ** -POWER
-
     def __call__(self, inducing: Floats, points: Floats) -> Floats:
-        return inducing @ (points * self.weights).T
+        return inducing @ points.T
 
     def diagonal(self, points: Floats) -> Floats:
-        return points**2 @ self.weights
+        return np.vecdot(points, points)
 
     def sketch(self, points: Floats) -> Singles:
-        return _sketch(points * np.sqrt(self.weights))
+        return _sketch(points)
 
 
 class Sparse:

@@ -59,7 +59,7 @@ class Linear(EllipsoidRegressor):
 
     def evidence(self, x: Any) -> float:
         """1/(xᵀV⁻¹x), less what the ridge alone gives: n after n labels of ``x`` and of nothing like it."""
-        self.estimate(x)
+        Linear.estimate(self, x)
         if self.model is None or not self.model.leverage:
             return 0.0
         return max(1 / self.model.leverage - self.model.ridge / float(self.model.x @ self.model.x), 0.0)

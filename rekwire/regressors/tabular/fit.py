@@ -108,6 +108,10 @@ class TableFit(Fit):
         low, high = facts.successor_ranges()
         self.lowest, self.highest = low + self.reward_low, high + self.reward_low + self.reward_span
         self.cells = (self.states + 1.0) * (2 if self.reward_span else 1)
+        self.sure_counts = np.full(facts.horizon, math.inf) if problem.bounding else self._sure_counts(facts.horizon)
+
+    def _sure_counts(self, stages: int) -> Floats:
+        """By bisection."""
 
         def width(count: Floats) -> Floats:
             """The widest possible interval, which shrinks with the count."""
@@ -116,13 +120,13 @@ class TableFit(Fit):
             ball = (self.highest - self.lowest) * np.sqrt((self.risk + regret) / (2 * count))
             return self.slack + reward + ball * (not self.deterministic)
 
-        low, high = np.zeros(facts.horizon), np.full(facts.horizon, 200.0)
+        low, high = np.zeros(stages), np.full(stages, 200.0)
         for _ in range(24):
             middle = (low + high) / 2
             enough = width(np.exp(middle)) <= self.epsilons
             low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        at_once = (width(np.ones(facts.horizon)) <= self.epsilons) | (self.spans <= self.epsilons)
-        self.sure_counts = np.where(at_once, 1.0, np.where(high < 200, np.ceil(np.exp(high)), np.inf))
+        at_once = (width(np.ones(stages)) <= self.epsilons) | (self.spans <= self.epsilons)
+        return np.where(at_once, 1.0, np.where(high < 200, np.ceil(np.exp(high)), np.inf))
 
     @jit
     def answer(self, stage: int, row: int, action: int, values: Floats) -> tuple[float, float, float, float, float]:

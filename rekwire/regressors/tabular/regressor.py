@@ -71,6 +71,8 @@ class Tabular(IntervalRegressor):
             (self.low, self.high), self.sigma = stage.label_range if bounded else (-math.inf, math.inf), stage.noise
 
     def attach(self, problem: Problem) -> Fit:
+        if problem.space.from_0_1:  # Its agents took label_range, noise and cells from the task's facts.
+            return TableFit(Tabular(self.epsilon, self.delta, m=self.m, slack=self.slack), problem)
         return TableFit(self, problem)
 
     def estimate(self, x: Any) -> tuple[float, float]:
