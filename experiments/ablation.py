@@ -14,7 +14,7 @@ class PlainTies(rk.Rekwire):
 
     def build(self, task, ledger):
         learner = super().build(task, ledger)
-        learner.core.toll = learner.core.lure = 0.0
+        learner.core.plan.toll = learner.core.plan.lure = 0.0
         return learner
 
 

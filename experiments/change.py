@@ -17,7 +17,8 @@ def main():
         for seed in range(seeds):
             rk.run(agent := rk.Rekwire(audit=name == "audit on"), RiverSwim(), episodes, seed=seed)
             runs.append(rk.run(agent, RiverSwim(mirrored=True), episodes, seed=seed))
-        delays = [run.events[0].episode - episodes for run in runs if run.events]
+        noticed = [[event.episode for event in run.events if event.kind == "refuted"] for run in runs]
+        delays = [each[0] - episodes for each in noticed if each]
         costs = np.median([(run.regret.sum(), run.unknowns.sum()) for run in runs], axis=0)
         row(name, f"{len(delays)} of {seeds}", float(np.median(delays)) if delays else "-", *map(float, costs))
     figure, axes = panels(2)

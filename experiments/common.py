@@ -2,20 +2,25 @@
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Every figure is for one thread.
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+FIRST_SEED = 50_000
+THRESHOLDS = {"MountainCar-v0": -110, "CartPole-v1": 475, "Acrobot-v1": -100}
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT))  # for the top-level regressors/ and envs/
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
-def options(question, peers=False, parts=()):
+def options(question, peers=False, parts=(), seeds=None):
     parser = argparse.ArgumentParser(description=question)
     parser.add_argument("--quick", action="store_true", help="a small version, to check that the script works")
     parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder for figures")
@@ -23,7 +28,76 @@ def options(question, peers=False, parts=()):
         parser.add_argument("--peers", metavar="PYTHON", help="an interpreter that has the peers; see peers.py")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
+    if seeds:
+        parser.add_argument("--seeds", type=int, default=seeds, help="how many")
+        parser.add_argument("--jobs", type=int, default=1, help="processes to run them in")
     return parser.parse_args()
+
+
+def over_seeds(args, trial, *settings):
+    """The columns of ``trial(seed, *settings)``, over seeds that played no part in choosing any default."""
+    import numpy as np
+    from joblib import Parallel, delayed
+
+    seeds = range(FIRST_SEED, FIRST_SEED + (1 if args.quick else args.seeds))
+    return np.transpose(Parallel(args.jobs)(delayed(trial)(seed, *settings) for seed in seeds))
+
+
+def spread(values, digits=0, worst=max):
+    """The median, and the worst in brackets."""
+    import numpy as np
+
+    return f"{np.median(values):,.{digits}f} ({worst(values):,.{digits}f})"
+
+
+def evaluate(policy, task, seeds):
+    """The mean return of one episode for each seed."""
+    total = 0.0
+    for seed in seeds:
+        observation, _ = task.env.reset(seed=int(seed))
+        for stage in range(task.horizon):
+            observation, reward, terminated, truncated, _ = task.env.step(policy(observation, stage))
+            total += reward
+            if terminated or truncated:
+                break
+    return total / len(seeds)
+
+
+class Trainee:
+    """An agent that is trained in stretches, and scored between them by 20 fresh episodes of ``act``.
+
+    Its ``cpu`` covers training and the fits behind ``act``, and leaves out compilation and those episodes.
+    """
+
+    def __init__(self, make_agent, make_task, seed, quick=False):
+        import numpy as np
+
+        import rekwire as rk
+
+        rk.run(warm := make_agent(), make_task(), steps=1 if quick else 300)
+        self.agent, self.task, self.judge, self.seed = make_agent(), make_task(), make_task(), seed
+        self.observation = self.judge.env.reset(seed=0)[0]
+        warm.act(self.observation)
+        self.rng, self.episodes, self.results, self.cpu = np.random.default_rng(seed), 1 if quick else 20, [], 0.0
+
+    def train_to(self, steps):
+        import rekwire as rk
+
+        start, taken = time.process_time(), sum(result.steps for result in self.results)
+        self.results.append(rk.run(self.agent, self.task, steps=max(steps - taken, 0), seed=self.seed, progress=False))
+        self.agent.act(self.observation)
+        self.cpu += time.process_time() - start
+
+    def score_at(self, steps):
+        self.train_to(steps)
+        return evaluate(self.agent.act, self.judge, self.rng.integers(2**31, size=self.episodes))
+
+    def reach(self, threshold, limit, interval=2500):
+        """The steps and the CPU seconds until it scores ``threshold``; infinite if that takes more than ``limit``."""
+        for steps in range(min(interval, limit), limit + 1, interval):
+            if self.score_at(steps) >= threshold:
+                return steps, self.cpu
+        return math.inf, math.inf
 
 
 def header(*names):

@@ -1,30 +1,21 @@
 """Does one ``Rekwire()`` learn continuous control tasks, in how many steps, and at what cost in CPU?
 
-    python experiments/control.py [--quick] [--seeds N] [--only TEXT] [--jobs N]
-
-Every 2,500 steps, 20 fresh episodes of ``agent.act`` are played, until they average the task's threshold. CPU time
-covers training and the fits behind ``act``, and leaves out compilation and those episodes.
+Every 2,500 steps, 20 fresh episodes of ``agent.act`` are played, until they average the task's threshold. After
+that they are played each time that the steps have doubled, and at the end.
 """
 
-import argparse
+from common import FIRST_SEED, Trainee, evaluate, options, over_seeds, spread
+
 import math
-import sys
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from joblib import Parallel, delayed
 
 import rekwire as rk
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 from envs.puddle_world import PuddleWorld
-
-FIRST_SEED = 200  # The defaults were chosen on other seeds.
 
 
 class Gusts(gym.Wrapper):
@@ -84,40 +75,18 @@ HELD_OUT = [
 ]
 
 
-def evaluate(policy, task, seeds):
-    """The mean return of one episode for each seed."""
-    total = 0.0
-    for seed in seeds:
-        observation, _ = task.env.reset(seed=int(seed))
-        for stage in range(task.horizon):
-            observation, reward, terminated, truncated, _ = task.env.step(policy(observation, stage))
-            total += reward
-            if terminated or truncated:
-                break
-    return total / len(seeds)
+ROWS = {row.name: row for row in GYMNASIUM + RESCALED + HELD_OUT + FREE_WAITING}
 
 
-def trial(row, seed, interval, episodes):
-    """One seed's run: when it reached the threshold and at what cost, its first early ending, and its last score."""
-    rk.run(rk.Rekwire(), row.make(), steps=300)  # Compile.
-    agent, task, judge, rng = rk.Rekwire(), row.make(), row.make(), np.random.default_rng(seed)
-    lengths, cpu, solved = [], 0.0, (math.inf, math.inf)
-
-    def score_at(steps):
-        nonlocal cpu
-        start = time.process_time()
-        lengths.extend(rk.run(agent, task, steps=max(steps - sum(lengths), 0), seed=seed, progress=False).lengths)
-        agent.act(judge.env.reset(seed=0)[0])
-        cpu += time.process_time() - start
-        return evaluate(agent.act, judge, rng.integers(2**31, size=episodes))
-
-    for steps in range(interval, 2 * row.steps + 1, interval) if row.threshold else ():
-        if score_at(steps) >= row.threshold:
-            solved = steps, cpu
-            break
-    last = score_at(row.stretch * row.steps)
-    first_ending = next((index + 1 for index, length in enumerate(lengths) if length < task.horizon), math.inf)
-    return (*solved, first_ending, last, cpu)
+def trial(seed, row, quick):
+    """One seed's run: when it reached the threshold and at what cost, its first early ending, and its later scores."""
+    trainee, end = Trainee(rk.Rekwire, row.make, seed, quick), row.stretch * row.steps
+    steps, cpu = trainee.reach(row.threshold, 2 * row.steps) if row.threshold else (math.inf, math.inf)
+    later = [trainee.score_at(steps * 2**k) for k in range(1, 9) if row.cpu and steps * 2**k < 0.8 * end]
+    later.append(trainee.score_at(end))
+    lengths = np.concatenate([result.lengths for result in trainee.results])
+    first_ending = min(np.flatnonzero(lengths < trainee.task.horizon) + 1, default=math.inf)
+    return steps, cpu, first_ending, later[-1], min(later), trainee.cpu
 
 
 def epsilon_greedy(row, seeds, episodes):
@@ -130,13 +99,8 @@ def epsilon_greedy(row, seeds, episodes):
     return np.median(scores)
 
 
-def spread(values, digits=0, worst=max):
-    """The median, and the worst in brackets."""
-    return f"{np.median(values):,.{digits}f} ({worst(values):,.{digits}f})"
-
-
 def report(row, trials):
-    steps, cpu, first_ending, last, total_cpu = np.transpose(trials)
+    steps, cpu, first_ending, last, worst, total_cpu = trials
     ending = f"return at {row.stretch * row.steps:,} steps {spread(last, 1, min)}"
     if row.threshold is None:
         task, rng = row.make(), np.random.default_rng(0)
@@ -146,28 +110,19 @@ def report(row, trials):
         f"{row.name}: steps {spread(steps)}, target {row.steps:,}; "
         f"{np.isfinite(steps).sum()} of {len(steps)} within twice that; "
         f"CPU {spread(cpu, 1)} s{f', target {row.cpu:.1f}' if row.cpu else ''}; {ending}; "
-        f"first early ending in episode {spread(first_ending)}"
+        f"worst later check {spread(worst, 1, min)}; first early ending in episode {spread(first_ending)}"
     )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="a few seconds, only to show that it runs")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--only", default="", help="run the rows whose name contains this")
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    rows = [row for row in GYMNASIUM + RESCALED + HELD_OUT + FREE_WAITING if options.only in row.name]
-    seeds, interval, episodes = range(FIRST_SEED, FIRST_SEED + options.seeds), 2_500, 20
-    if options.quick:
-        rows = [Row(row.name, row.make, 200, row.threshold, row.cpu) for row in rows[::3]]
-        seeds, interval, episodes = seeds[:1], 200, 1
-    print(f"Medians of {len(seeds)} seeds, with the worst in brackets.")
-    for row in rows:
-        trials = Parallel(options.jobs)(delayed(trial)(row, seed, interval, episodes) for seed in seeds)
-        print(report(row, trials), flush=True)
+    args = options(__doc__, parts=list(ROWS), seeds=10)
+    print("Medians over the seeds, with the worst in brackets.")
+    for row in map(ROWS.get, args.only[:: 3 if args.quick else 1]):
+        row = replace(row, steps=100, stretch=1) if args.quick else row
+        print(report(row, over_seeds(args, trial, row, args.quick)), flush=True)
         if row.cpu:
-            print(f"  ε-greedy at the end: {epsilon_greedy(row, seeds[:3], episodes):,.1f}")
+            control = epsilon_greedy(row, range(FIRST_SEED, FIRST_SEED + 3), 1 if args.quick else 20)
+            print(f"  ε-greedy at the end: {control:,.1f}")
 
 
 if __name__ == "__main__":

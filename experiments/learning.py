@@ -1,6 +1,6 @@
 """How much regret does one untuned ``Rekwire()`` take on finite tasks, beside the baselines?"""
 
-from common import header, options, row, run_peer
+from common import FIRST_SEED, header, options, row, run_peer
 
 import gymnasium as gym
 import numpy as np
@@ -9,14 +9,12 @@ import rekwire as rk
 from envs.four_rooms import FourRooms
 from rekwire.envs import DeepSea, LinearMDP, RiverSwim, Rotated, SysAdmin
 
-FIRST_SEED = 50_000  # No default was chosen on these seeds.
-
 
 def scaled_river():
-    river = RiverSwim()
-    river.model.rewards *= 1000
-    river.model.mean_rewards *= 1000
-    return river
+    river = RiverSwim().model
+    states, actions = np.divmod(np.arange(12).repeat(np.diff(river.offsets)), 2)
+    outcomes = states, actions, river.probabilities, river.successors, 1000 * river.rewards, river.terminal
+    return rk.envs.FiniteMDP(rk.envs.Model((6, 2), np.column_stack(outcomes)), horizon=20)
 
 
 TARGETS = {

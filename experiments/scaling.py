@@ -81,7 +81,7 @@ CASES = {
     "Linear, episodes": (lambda n: rk.run(rk.Rekwire(), LinearMDP(), n), 5, 5000, 50_000),
     "Linear, dense d, 100 episodes": (lambda n: rk.run(rk.Rekwire(), LinearMDP(dimension=n), 100), 4, 205, 2048),
     "Linear, one-hot d, 500 episodes": (lambda n: rk.run(rk.Rekwire(Linear()), sparse_mdp(n // 4), 500), 16, 204, 2048),
-    "Linear, tiles d, MountainCar": (lambda n: car(features.Tiles(round((n / 24) ** 0.5) - 1)), 96, 216, 1944),
+    "Linear, tiles d, MountainCar": (lambda n: car(features.Tiles(round((n / 24) ** 0.5) - 1, 8)), 96, 216, 1944),
     "Linear, Fourier d, MountainCar": (lambda n: car(features.Fourier(round((n / 3) ** 0.5) - 1)), 12, 75, 768),
     "Linear, tiles, episodes": (lambda n: car(features.Tiles(), n), 1, 10, 100),
     "Classic linear, d, 2,000 episodes": (

@@ -13,7 +13,7 @@ class Neighbours(BatchRegressor):
     Distances and ``radius`` are in standard deviations of the inputs. The evidence is the labels within that radius.
     """
 
-    def __init__(self, epsilon=None, k=20, radius=0.25, ridge=0.05):
+    def __init__(self, epsilon=None, k=12, radius=0.3, ridge=0.01):
         super().__init__(epsilon)
         self.k, self.radius, self.ridge = k, radius, ridge
 

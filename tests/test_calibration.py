@@ -1,6 +1,5 @@
 """Calibrated λ, alone and under an agent, and the λ that remain."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from sklearn.gaussian_process.kernels import RBF

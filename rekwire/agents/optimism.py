@@ -102,9 +102,10 @@ class Optimism(Part):
     @jit
     def apply(self, answers: Answers, stage: int, floor: float, top: float, cap: float) -> None:
         """Write the value of each λ. ``top`` is the most that any label could now be."""
+        known = answers.known
         for index in range(answers.size):
-            for action in range(answers.known.shape[1]):
-                if not answers.known[index, action]:
+            for action in range(known.shape[1]):
+                if not known[index, action]:
                     evidence, mean = answers.evidence[index, action], max(answers.means[index, action], floor)
                     if self.strict or evidence <= 0:
                         answers.values[index, action] = cap

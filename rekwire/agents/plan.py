@@ -77,26 +77,14 @@ class Plan(Part):
     @jit
     def classify(self, stage: int) -> None:
         """Tell the known answers from λ, and undo the regressor's shrinkage."""
+        # Arrays are held in locals, or the compiler would look each up again after every write.
         answers, epsilon = self.answers, self.epsilons[stage]
-        for index in range(answers.size):
-            for action in range(answers.known.shape[1]):
-                width, evidence = answers.widths[index, action], answers.evidence[index, action]
-                answers.known[index, action] = self.calibration.knows(width, epsilon, evidence)
-                answers.means[index, action] = answers.centres[index, action]
-                if answers.coverages[index, action] != 1:
-                    self.unshrink(index, action)
-
-    @jit
-    def unshrink(self, index: int, action: int) -> None:
-        """Divide out shrinkage toward 0, which would compound over the stages. A prior is no evidence, either.
-
-        Features that cannot represent a constant leave a gap that no evidence closes, hence the limit.
-        """
-        answers = self.answers
-        limit = min(LARGEST_PRIOR / (1 + answers.evidence[index, action]), 1.0)
-        kept = min(max(answers.coverages[index, action], 1 - limit), 1 + limit)
-        answers.evidence[index, action] *= min(kept, 1.0)
-        answers.means[index, action] /= max(kept, 1e-3)
+        known, widths, evidence = answers.known.ravel(), answers.widths.ravel(), answers.evidence.ravel()
+        means, centres, coverages = answers.means.ravel(), answers.centres.ravel(), answers.coverages.ravel()
+        for entry in range(answers.size * answers.known.shape[1]):
+            known[entry], means[entry] = self.calibration.knows(widths[entry], epsilon, evidence[entry]), centres[entry]
+            if coverages[entry] != 1:
+                evidence[entry], means[entry] = unshrunk(evidence[entry], centres[entry], coverages[entry])
 
     @jit
     def prediction(self, stage: int, centre: float) -> float:
@@ -105,18 +93,18 @@ class Plan(Part):
     @jit
     def value_optimistically(self, stage: int) -> None:
         """A known action is worth its prediction. Each λ already has its value from the optimism rule."""
-        answers, cap = self.answers, self.caps[stage]
-        for index in range(answers.size):
-            for action in range(answers.known.shape[1]):
-                known = answers.known[index, action]
-                value = self.prediction(stage, (answers.centres if known else answers.values)[index, action])
-                if not known and value == cap and (self.lure == 0 or answers.evidence[index, action] <= 0):
-                    value = cap + self.lure
-                elif known and self.exact and value + self.epsilons[stage] / len(self.caps) >= cap:
-                    value = self.onward(stage, answers.rows[index], action, value) - self.toll
-                else:
-                    value -= self.toll
-                answers.values[index, action] = value
+        answers, floor, cap, toll = self.answers, self.action_floors[stage], self.caps[stage], self.toll
+        known, centres, values = answers.known.ravel(), answers.centres.ravel(), answers.values.ravel()
+        actions = answers.known.shape[1]
+        near = cap - self.epsilons[stage] / len(self.caps) if self.exact else math.inf
+        for entry in range(answers.size * actions):
+            value = min(max(centres[entry] if known[entry] else values[entry], floor), cap)
+            if known[entry] and value >= near:
+                value = self.onward(stage, answers.rows[entry // actions], entry % actions, value)
+            elif not known[entry] and value == cap and (self.lure == 0 or answers.evidence.ravel()[entry] <= 0):
+                values[entry] = cap + self.lure
+                continue
+            values[entry] = value - toll
 
     @jit
     def onward(self, stage: int, row: int, action: int, value: float) -> float:
@@ -150,13 +138,13 @@ class Plan(Part):
     def settle(self, stage: int) -> bool:
         """Set V at the states that were answered for. Returns whether it is the same as the next stage's."""
         answers, same, most = self.answers, True, 0.0
+        rows, values, onward = answers.rows, self.values[stage], self.values[stage + 1]
         for index in range(answers.size):
             value = self.state_value(stage, index)
             if len(self.expected):
-                value += self.fading * (self.expected[stage, answers.rows[index]] - value)
-            self.values[stage, answers.rows[index]] = value
-            same &= value == self.values[stage + 1, answers.rows[index]]
-            most = max(most, value)
+                value += self.fading * (self.expected[stage, rows[index]] - value)
+            values[rows[index]], most = value, max(most, value)
+            same &= value == onward[rows[index]]
         if answers.size:
             self.tops[stage - 1] = min(self.best_reward + most, self.caps[stage - 1])
         return same
@@ -217,3 +205,14 @@ class Plan(Part):
             if gain > 0:
                 choice = action
         return choice
+
+
+@jit
+def unshrunk(evidence: float, centre: float, coverage: float) -> tuple[float, float]:
+    """Divide out shrinkage toward 0, which would compound over the stages. A prior is no evidence, either.
+
+    Features that cannot represent a constant leave a gap that no evidence closes, hence the limit.
+    """
+    limit = min(LARGEST_PRIOR / (1 + evidence), 1.0)
+    kept = min(max(coverage, 1 - limit), 1 + limit)
+    return evidence * min(kept, 1.0), centre / max(kept, 1e-3)

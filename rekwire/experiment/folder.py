@@ -102,7 +102,7 @@ class Folder:
         if resume and held["seed"] != record["seed"]:
             return f"seed: {held['seed']}, not {record['seed']}"
         # 0.1 left its defaults out of an agent's name, and these are defaults no longer.
-        former = r"(optimism='graded'|(tiles=8|tilings=8|order=3|centres=6|frequencies=64)\b)"
+        former = r"(optimism='graded'|(tiles=8|tilings=8|order=3|centres=6|width=0.75|frequencies=64)\b)"
         former = f", {former}|{former}(, )?" if _is_from_0_1(held) else "$^"
         if re.sub(former, "", held["agent"]) != re.sub(former, "", record["agent"]):
             return f"agent: {held['agent']}, not {record['agent']}"

@@ -64,7 +64,7 @@ class Tiles(BoxFeatures):
     By default a grid has about 25 cells, and at least 2 along each dimension.
     """
 
-    def __init__(self, tiles: Any = None, tilings: int = 32, low: Any = None, high: Any = None) -> None:
+    def __init__(self, tiles: Any = None, tilings: int = 96, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.tiles, self.tilings = _counts("tiles", tiles), whole("tilings", tilings)
 
@@ -85,7 +85,7 @@ class Tiles(BoxFeatures):
 class Fourier(BoxFeatures):
     """cos(π c·x) for all c with entries from 0 to ``order`` (Konidaris, Osentoski and Thomas, 2011), scaled.
 
-    By default the order is the highest, up to 7, that gives at most 1,000 features.
+    By default the order is the highest, up to 11, that gives at most 1,000 features.
     """
 
     def __init__(self, order: Any = None, low: Any = None, high: Any = None) -> None:
@@ -94,7 +94,7 @@ class Fourier(BoxFeatures):
 
     def prepare(self) -> None:
         super().prepare()
-        self.frequencies = np.pi * _lattice(self, self.per_axis("order", self.order, _side(self, 1000, 2, 8) - 1) + 1)
+        self.frequencies = np.pi * _lattice(self, self.per_axis("order", self.order, _side(self, 1000, 2, 12) - 1) + 1)
         self.dimension, self.norm = len(self.frequencies) * self.space.actions, 1.0
 
     def encode(self, state: State) -> tuple[None, Floats]:
@@ -104,16 +104,16 @@ class Fourier(BoxFeatures):
 class RadialBasis(BoxFeatures):
     """Gaussian bumps on a grid of ``centres`` along each dimension, ``width`` spacings wide, scaled to unit norm.
 
-    By default there are as many, up to 12 along each dimension, as give at most 1,000 features.
+    By default there are as many, up to 14 along each dimension, as give at most 1,000 features.
     """
 
-    def __init__(self, centres: Any = None, width: float = 0.75, low: Any = None, high: Any = None) -> None:
+    def __init__(self, centres: Any = None, width: float = 1.0, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.centres, self.width = _counts("centres", centres, 2), positive("width", width)
 
     def prepare(self) -> None:
         super().prepare()
-        self.shape = self.per_axis("centres", self.centres, _side(self, 1000, 2, 12))
+        self.shape = self.per_axis("centres", self.centres, _side(self, 1000, 2, 14))
         self.points = _lattice(self, self.shape)
         self.dimension, self.norm = len(self.points) * self.space.actions, 1.0
 

@@ -1,7 +1,7 @@
 """The features of every row, stored for compiled code."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from rekwire._core.fields import Fields
 from rekwire._core.native import Part, jit
 from rekwire._core.rows import FIRST_ROW
 from rekwire._core.vectors import dot
+from rekwire.features import FeatureMap, Table
 from rekwire.spaces import State
 
-if TYPE_CHECKING:
-    from rekwire.features import FeatureMap
+MAX_LISTED = 200_000  # pairs
 
 
 class Design(Part):
@@ -31,11 +31,32 @@ class Design(Part):
     width: int  # the length of a point; 0 until the features have given one
     dimension: int  # that of φ
 
-    def __init__(self, features: "FeatureMap") -> None:
+    def __init__(self, features: FeatureMap) -> None:
         self.features, self.per_action, self.actions = features, features.per_action, features.space.actions
         shape = (FIRST_ROW, 1 if self.per_action else self.actions, 0)
         self.indices, self.values = np.zeros(shape, np.int64), np.zeros(shape)
         self.measure(features.dimension or 0)
+        self.listed: Design | None = None  # the features of every state, by its index
+
+    def list_states(self) -> "Design | None":
+        """Compute the features of every state of a finite task, if they are few enough, and all defined."""
+        states, features, listed = self.features.space.size, self.features, Design(self.features)
+        if self.listed or not states or states * self.actions > MAX_LISTED:
+            return self.listed
+        if type(features) is Table and 2 * np.count_nonzero(features.table) > features.table.size:
+            listed.values, listed.dense = features.table, True
+        else:
+            try:
+                for state in range(states):
+                    listed.write(state, state)
+            except (ValueError, LookupError, ArithmeticError):  # φ need be defined only where episodes can go.
+                return None
+        self.listed = listed
+        self.measure(listed.dimension)
+        return listed
+
+    def row(self, row: int) -> tuple[Ints | None, Floats]:
+        return None if self.dense else self.indices[row], self.values[row]
 
     def measure(self, dimension: int) -> None:
         self.dimension, self.width = dimension, dimension // (self.actions if self.per_action else 1)
@@ -46,7 +67,7 @@ class Design(Part):
 
     def write(self, row: int, state: State) -> None:
         """Let ``row`` hold the features of ``state``."""
-        indices, values = self.features.checked(state)
+        indices, values = self.listed.row(state) if self.listed else self.features.checked(state)
         if self.dimension != self.features.dimension:
             if self.dimension:
                 raise ValueError(f"the features have dimension {self.features.dimension}, but had {self.dimension}")

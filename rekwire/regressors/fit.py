@@ -67,20 +67,15 @@ class Answers(Part):
             pair = store.next_pair[pair]
 
     @jit
-    def set(self, index: int, action: int, answer: tuple[float, float, float, float, float]) -> None:
-        centre, width, evidence, coverage, deviation = answer
-        self.centres[index, action], self.widths[index, action], self.evidence[index, action] = centre, width, evidence
-        self.coverages[index, action], self.deviations[index, action] = coverage, deviation
-
-    @jit
     def fill(self, centres: Floats, widths: Floats, evidence: Floats, coverages: Floats, deviation: float) -> bool:
         """Take answers from arrays. Returns whether they are all numbers."""
         fine, self.size = True, len(centres)
         for index in range(len(centres)):
             for action in range(centres.shape[1]):
-                centre, width = centres[index, action], widths[index, action]
-                self.set(index, action, (centre, width, evidence[index, action], coverages[index, action], deviation))
-                fine &= abs(centre) < math.inf and width >= 0 and evidence[index, action] >= 0
+                at = index, action
+                self.centres[at], self.widths[at], self.evidence[at] = centres[at], widths[at], evidence[at]
+                self.coverages[at], self.deviations[at] = coverages[at], deviation
+                fine &= abs(centres[at]) < math.inf and widths[at] >= 0 and evidence[at] >= 0
         return fine
 
 
@@ -156,9 +151,12 @@ class Fit(Part):
     @jit
     def estimate(self, stage: int, values: Floats, answers: Answers) -> None:
         """Answer for the states that were selected."""
+        centres, widths, evidence = answers.centres, answers.widths, answers.evidence
+        coverages, deviations, rows = answers.coverages, answers.deviations, answers.rows
         for index in range(answers.size):
-            for action in range(self.store.actions):
-                answers.set(index, action, self.answer(stage, answers.rows[index], action, values))
+            for action in range(centres.shape[1]):
+                at, answer = (index, action), self.answer(stage, rows[index], action, values)
+                centres[at], widths[at], evidence[at], coverages[at], deviations[at] = answer
 
     @jit
     def ask(self, stage: int, row: int, values: Floats, answers: Answers) -> None:

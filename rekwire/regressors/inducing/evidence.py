@@ -56,7 +56,7 @@ class ByLeverage(InducingRidge):
         features = self.at_points if similarities is None else self.basis.whitener @ similarities.astype(np.float32)
         priors = self.priors(inputs) / self.basis.variance + 1e-30
         unexplained = np.maximum((1 - self.usual) * priors - (features**2).sum(0), 0.0)
-        leverages = ((self.inverses @ features) * features).sum(1) + unexplained / self.prior
+        leverages = ((self.inverses @ features) * features).sum(1) + unexplained / max(self.prior, self.usual)
         return np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:

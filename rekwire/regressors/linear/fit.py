@@ -22,7 +22,6 @@ from rekwire.regressors.fit import Fit
 from rekwire.regressors.linear.factor import Factor
 from rekwire.regressors.problem import Problem
 
-MAX_LISTED = 200_000  # pairs, to take M over
 SPARED, MAX_SPARED = 0.9, 256  # The share of the mean φ that is taken out of M, up to this dimension.
 JITTER = 1e-20  # A ridge on each feature's own scale, far below rounding, for directions that no pair has.
 WORK_PER_STEP = 20_000  # vector operations that backward passes may spend
@@ -260,21 +259,6 @@ class RidgeFit(Fit):
         for pair in range(1, store.pairs + 1):
             self.regression.add(store.layer[pair], store.row[pair], store.action[pair], store.count[pair])
         self.measure_radii(0, len(self.radii))
-
-
-def list_features(problem: Problem) -> Design | None:
-    """The features of every state of a finite task, if they are few enough, and all defined."""
-    states, features = problem.space.size, problem.inputs().features
-    if not states or states * problem.space.actions > MAX_LISTED:
-        return None
-    listed = Design(features)
-    try:
-        for state in range(states):
-            listed.write(state, state)
-    except (ValueError, LookupError, ArithmeticError):  # φ need be defined only on the states that can be reached.
-        return None
-    problem.inputs().measure(listed.dimension)
-    return listed
 
 
 @jit

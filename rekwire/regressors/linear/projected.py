@@ -12,11 +12,11 @@ from rekwire._core.basics import Floats
 from rekwire.regressors.batch import Data
 from rekwire.regressors.inducing.basis import Basis, Singles
 from rekwire.regressors.inducing.evidence import ByLeverage
-from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, default_ridge, states_of
+from rekwire.regressors.inducing.ridge import FIRM_RIDGE, LIGHT_RIDGE, MAX_INPUTS, basis_size, default_ridge, states_of
 
-RIDGE_SHARE = 0.5  # of the default kernel's ridge; both are relative to the mean of k(x, x)
-SKETCH = 24  # Inducing points are spread out in this many random directions.
-EVIDENCE_RIDGE = 0.01  # A larger one would pass off the smoothness that it imposes as evidence.
+POOL = 5  # Inducing points are chosen among this many times as many states, so that few are outliers.
+SKETCH = 24  # They are spread out in this many random directions.
+RIDGES = {LIGHT_RIDGE: (0.03, 0.002), FIRM_RIDGE: (0.25, 0.05)}  # for the fit, and for the evidence
 
 
 class Projected:
@@ -31,10 +31,13 @@ class Projected:
     def batch(self, data: Data) -> ByLeverage:
         given, states = self.given, states_of(data)
         kernel = Dense() if isinstance(states, np.ndarray) else Sparse()
-        basis = Basis(states, kernel.sketch, basis_size(data, least=states.shape[1]), kernel, data.variant)
-        ridge = given.ridge / basis.variance if given.ridge else RIDGE_SHARE * default_ridge(data)
+        size = basis_size(data, least=states.shape[1])
+        pool = np.random.default_rng(int(100 * data.variant)).permutation(states.shape[0])[: POOL * size]
+        basis = Basis(states[pool], kernel.sketch, size, kernel, data.variant)
+        # A larger prior in the evidence would pass off the smoothness that the ridge imposes as labels.
+        ridge, prior = (given.ridge / basis.variance,) * 2 if given.ridge else RIDGES[default_ridge(data)]
         return ByLeverage(
-            data, basis, ridge, kernel.diagonal, EVIDENCE_RIDGE, least_spread=given.noise or 0.0, slack=given.slack
+            data, basis, ridge, kernel.diagonal, prior, least_spread=given.noise or 0.0, slack=given.slack
         )
 
 

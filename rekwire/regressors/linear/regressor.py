@@ -7,7 +7,7 @@ import numpy as np
 from rekwire._core.basics import finite_number, finite_vector, positive
 from rekwire.regressors.fit import Fit
 from rekwire.regressors.linear.ellipsoid import LARGEST_INPUT, Ellipsoid, EllipsoidRegressor
-from rekwire.regressors.linear.fit import RidgeFit, list_features
+from rekwire.regressors.linear.fit import RidgeFit
 from rekwire.regressors.linear.projected import Projected
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.refitted import Refitted
@@ -65,7 +65,7 @@ class Linear(EllipsoidRegressor):
         return max(1 / self.model.leverage - self.model.ridge / float(self.model.x @ self.model.x), 0.0)
 
     def attach(self, problem: Problem) -> Fit:
-        listed = None if self.norm_bound else list_features(problem)
+        listed = None if self.norm_bound else problem.inputs().list_states()
         if listed or self.norm_bound or not problem.relabelled:
             return RidgeFit(self, problem, listed)
         return Refitted(Projected(self), problem)

@@ -22,7 +22,7 @@ from rekwire.regressors.problem import Problem
 
 PRIOR_MASS = 0.2  # The Dirichlet's total. A small one suits the usual pair, which has few of the possible outcomes.
 LOG_ANY_FEATURES = 128 * math.log(2)  # States with equal features are told apart by a 128-bit digest.
-BACKUPS_PER_STEP = 600  # what backward passes may spend
+BACKUPS_PER_STEP = 500  # what backward passes may spend
 
 
 class TableFit(Fit):
@@ -43,6 +43,7 @@ class TableFit(Fit):
     best_reward: float
     declared_noise: float
     deterministic: bool
+    exact: bool  # whether one transition tells all about a pair
     plain: bool  # whether labels are taken for independent draws
     bounding: bool
     m: int  # if positive, the plain count rule
@@ -70,6 +71,7 @@ class TableFit(Fit):
         (self.worst_reward, self.best_reward), self.declared_noise = facts.reward_range, facts.reward_noise
         hand_set = regressor.noise is not None or regressor.label_range is not None
         self.plain, self.uniform = hand_set or not problem.relabelled or facts.horizon == 1, not hand_set
+        self.exact = facts.deterministic and not (facts.reward_noise or self.m or hand_set)
         self.risk = math.log(problem.layers * self.pairs / problem.delta)
         self._take_labels(regressor, problem) if self.plain else self._take_cells(problem)
         premises = ["states with the same features behave alike"] * bool(self.merge)
@@ -134,6 +136,14 @@ class TableFit(Fit):
         if pair == 0:
             return self.middles[stage], math.inf if self.m else self.spans[stage] / 2, 0.0, 1.0, 0.0
         count = self.store.count[pair]
+        if self.exact and not self.store.next_outcome[self.store.first[pair]]:
+            outcome = self.store.first[pair]
+            label = self.store.paid[outcome] / count + values[stage + 1, self.store.successor[outcome]]
+            return label, self.slack, count, 1.0, 0.0
+        return self.average(stage, pair, count, values)
+
+    @jit
+    def average(self, stage: int, pair: int, count: float, values: Floats) -> tuple[float, float, float, float, float]:
         mean, variance = self.store.label(pair, values, stage)
         if self.declared_noise > 0 and self.shows_noise(pair):
             variance = max(variance, self.declared_noise**2)
