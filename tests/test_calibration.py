@@ -108,7 +108,7 @@ def test_declared_noise_is_allowed_for():
 def test_it_needs_a_width_and_follows_the_protocol():
     with pytest.raises(TypeError, match="estimate"):
         Calibrated(Mean())
-    assert rk.check_regressor(Calibrated(Linear(noise=0.0), 0.1), runs=2)
+    assert rk.check_regressor(Calibrated(Linear(noise=0.0), 0.1), runs=2, patience=1000)
 
 
 AGENTS = {

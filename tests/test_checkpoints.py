@@ -173,7 +173,7 @@ def merged(agent, result):
 
 
 def probed(agent, result):
-    return agent.learned()["learner"]["progress"]["audit_probes"] > 0
+    return agent.learned()["learner"]["progress"]["audit_tries"].any()
 
 
 def noted(words):
@@ -207,7 +207,7 @@ SITUATIONS = {
     "refuted noise": named("table_noisy", noted("raised reward_noise")),
     "refuted stationarity": named("table_staged", noted("each stage apart")),
     "refuted features": named("table_coarse", noted("same features")),
-    "refuted width": named("linear_refuted", noted("is calibrated")),
+    "refuted width": (Case(CASES["linear_refuted"].agent, lambda: rk.envs.DeepSea(5), 30), noted("is calibrated")),
     "refuted norm": named("sound_refuted", noted("is calibrated")),
     "refuted plug-in": named("replayed_refuted", noted("trains on such labels")),
     "refuted classic": named("classic_refuted", noted("forgot all")),

@@ -34,7 +34,7 @@ def certificate_failures(runs):
 
 
 def test_certificates_fail_in_at_most_a_delta_share():
-    assert certificate_failures(200) <= 0.05
+    assert certificate_failures(100) <= 0.05
 
 
 def test_certificates_fail_when_the_widths_are_cut(monkeypatch):

@@ -28,9 +28,10 @@ def test_tensorboard_holds_the_result(tmp_path):
     assert last["episode/total_regret"] == pytest.approx(result.regret.sum())
     steps, returns = np.transpose(logged["episode/return"])
     assert np.diff(steps, prepend=0) @ returns == pytest.approx(result.returns.sum())
-    assert set(EventAccumulator(str(tmp_path)).Reload().Tags()["images"]) == {"maps/places", "maps/stage_by_time"}
+    images = set(EventAccumulator(str(tmp_path)).Reload().Tags()["images"])
+    assert images == {"maps/places", "maps/stage_by_time", "at_a_glance/4_by_stage", "at_a_glance/5_where"}
     manual = (ROOT / "docs" / "tensorboard.md").read_text(encoding="utf-8")
-    assert all(tag in manual for tag in logged if not tag.startswith("lambda/"))
+    assert all(tag in manual for tag in [*logged, *images] if not tag.startswith(("lambda/", "remaining/")))
 
 
 def test_a_long_horizon_is_logged_in_bands(tmp_path):

@@ -4,6 +4,7 @@ import threading
 
 import gymnasium as gym
 import numpy as np
+import pandas
 import pytest
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
@@ -258,7 +259,6 @@ def test_a_huge_observation_is_refused_and_changes_nothing(make):
 
 
 def test_a_row_of_a_data_frame_is_an_input():
-    pandas = pytest.importorskip("pandas")
     (regressor := Tabular(m=1)).update([1.0, 2.0], 0.5)
     answers = regressor.predict_batch(pandas.DataFrame([[1, 2], [3, 4], [1, 2]], columns=["a", "b"]))
     assert answers == pytest.approx([0.5, np.nan, 0.5], nan_ok=True)

@@ -1,4 +1,4 @@
-"""The kernel regressors under an agent: their arithmetic against direct formulas, and what they learn against exact values."""
+"""The kernel regressors under an agent: their arithmetic against formulas, and their learning against exact values."""
 
 import gymnasium as gym
 import numpy as np

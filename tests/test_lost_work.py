@@ -78,7 +78,7 @@ def test_a_programs_own_handler_finds_a_checkpoint_and_may_let_the_run_go_on(com
 @posix
 @pytest.mark.parametrize(("name", "group"), [("SIGINT", True), ("SIGTERM", True), ("SIGTERM", False)])
 def test_a_signal_to_a_parallel_comparison_saves_every_run(name, group, tmp_path):
-    words = ["compare", "RiverSwim", "--agent=rekwire", "--seeds=3", "--n-jobs=2", "--episodes=90000000", "--logdir=."]
+    words = ["compare", "RiverSwim", "--agent=rekwire", "--seeds=3", "--n-jobs=2", "--episodes=90000000", "--logdir=a"]
     with subprocess.Popen(
         [sys.executable, "-m", "rekwire", *words],
         cwd=tmp_path,
@@ -100,7 +100,7 @@ def test_a_signal_to_a_parallel_comparison_saves_every_run(name, group, tmp_path
                 member.kill()
     assert process.returncode == (130 if name == "SIGINT" else -signal.SIGTERM)
     assert "--resume" not in printed and "Traceback" not in printed
-    assert all(rk.load(tmp_path / "rekwire" / f"seed_{seed}").episodes for seed in (0, 1))
+    assert all(rk.load(tmp_path / "a" / "rekwire" / f"seed_{seed}").episodes for seed in (0, 1))
 
 
 def test_the_clock_saves_checkpoints_and_changes_nothing(tmp_path, monkeypatch):

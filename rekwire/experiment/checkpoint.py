@@ -25,7 +25,7 @@ from rekwire.features import as_features
 from rekwire.spaces import Space
 
 CHECKPOINT_NAME = "checkpoint.rekwire"  # in a log folder
-AGENTS = {name: getattr(baselines, name) for name in baselines.__all__}
+AGENTS: dict[str, Any] = {name: getattr(baselines, name) for name in baselines.__all__}
 AGENTS |= {"Rekwire": agents.Rekwire, "ClassicRekwire": agents.ClassicRekwire}
 
 

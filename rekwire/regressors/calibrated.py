@@ -17,6 +17,7 @@ from rekwire.regressors.protocol import DEFAULT_EPSILON, MOST_EVIDENCE, ask_esti
 
 REMEMBERED, NEIGHBOURS = 1000, 6  # Of the latest inputs, the errors at the nearest few have a say.
 NOVELTY = 0.25  # A usual width counts as an error of this share of ε.
+GRAIN = 0.02  # Errors are ranked in steps of this share of ε, or one that creeps up would stay λ for good.
 POOR = 0.25  # Above this share of recent misses, a fresh copy starts to compete.
 LEAD = 12.0  # It takes over when it has missed this many fewer.
 
@@ -28,8 +29,8 @@ class Calibrated(Configured):
     and further than ``epsilon`` from their label. For that, give ``update`` each answer's label, known or not, before
     the next answer. It says nothing of inputs that did not come, or of the truth behind noisy labels.
 
-    Alone, it ranks an input by the errors near it as well, since a misfit is often local and a width cannot see it. And while it
-    misses often, it trains a fresh copy on the side, so that a change is relearned.
+    Alone, it ranks an input by the errors near it as well, since a misfit is often local and a width cannot see it.
+    While it misses often, it trains a fresh copy on the side, so that a change is relearned.
 
     Args:
         regressor: It is copied. Its widths need only rank the inputs.
@@ -123,7 +124,7 @@ class Calibrated(Configured):
             distances = (inputs - point) ** 2 @ (1 / (inputs.var(axis=0) + 1e-300))
             nearest = latest[::-1][np.argsort(distances[::-1], kind="stable")[:NEIGHBOURS]]
             expected += np.sort(self.errors[nearest])[-2:].mean()
-        return centre, expected, evidence, width
+        return centre, GRAIN * self.tolerance * np.ceil(expected / (GRAIN * self.tolerance)), evidence, width
 
     def _point(self, x: Any) -> Floats | None:
         """The input as numbers, which a table's need not be."""

@@ -44,7 +44,8 @@ class Metric:
         varies = np.ptp(points, axis=0) > 0
         spread = np.where(varies, points.std(0), 1.0)
         speed = np.maximum(moves.std(0) / spread, SLOWEST) if len(moves) else 1.0
-        return cls(points.mean(0), varies / (spread * np.sqrt(speed)), relevance)
+        # Without moves, nothing shows that a coordinate is constant for good, so a change in it must look new.
+        return cls(points.mean(0), (varies | (not len(moves))) / (spread * np.sqrt(speed)), relevance)
 
     def __call__(self, points: Floats) -> Singles:
         """The images of ``[point, coordinate]``, as ``[coordinate, point]``."""

@@ -41,7 +41,7 @@ class ByNeighbours(InducingRidge):
 class ByLeverage(InducingRidge):
     """1/(xᵀV⁻¹x), less what the ridge alone gives. What the basis leaves out of x counts as never seen.
 
-    No label can make up for what the basis leaves out of the data themselves, so only a larger share than theirs counts.
+    No label makes up for what it leaves out of the data themselves, so only a larger share than theirs counts.
     """
 
     def __init__(self, data: Data, basis: Basis, ridge: float, priors: Any, prior: float, **settings: float) -> None:

@@ -26,7 +26,7 @@ class AdaptiveKernel(BatchRegressor):
         kernel: A scikit-learn kernel on the raw inputs, in place of Matérn 3/2 in the adapted metric.
         noise: The least spread to expect of labels.
         norm_bound: With ``noise``, it raises the ridge to (``noise`` / ``norm_bound``)² where that is more.
-        ridge: The penalty, relative to the kernel's variance; by default 0.1, or 0.5 if labels are noisy or have cliffs.
+        ridge: The penalty, relative to the kernel's variance; by default 0.1, or 0.5 for noise or cliffs.
         max_places: The most inducing points.
         slack: It is added to the width.
     """
