@@ -1,6 +1,6 @@
 """How much regret does one untuned ``Rekwire()`` take on finite tasks, beside the baselines?"""
 
-from common import FIRST_SEED, header, options, row, run_peer
+from common import FIRST_SEED, header, options, over_seeds, row, run_peer
 
 import gymnasium as gym
 import numpy as np
@@ -26,8 +26,8 @@ TARGETS = {
     "Linear MDP": (LinearMDP, 200, 6),
     "RiverSwim rotated": (Rotated, 2000, 45),
 }
-# No default was chosen on these tasks.
-HELD_OUT = {
+# These have no target.
+OTHERS = {
     "FrozenLake8x8-v1": (lambda: "FrozenLake8x8-v1", 2000),
     "Slippery CliffWalking": (lambda: rk.Task("CliffWalking-v1", horizon=100, env_kwargs={"is_slippery": True}), 1000),
     "Four rooms, slippery": (FourRooms, 2000),
@@ -41,13 +41,13 @@ PEERS = {"RiverSwim": ("UCBVI", "PSRL", "OptQL"), "FrozenLake-v1": ("UCBVI", "PS
 PEERS |= {"Stochastic DeepSea, N = 10": ("UCBVI", "OptQL"), "Linear MDP": ("LSVIUCB", "PSRL")}
 
 
-def regrets(make, task, episodes, seeds):
-    return np.array([rk.run(make(), task, episodes, seed=FIRST_SEED + seed).regret.sum() for seed in range(seeds)])
+def trial(seed, make, task, episodes):
+    return [rk.run(make(), task, episodes, seed=seed).regret.sum()]
 
 
 def main():
-    args = options(__doc__, peers=True)
-    seeds, shrink = (1, 100) if args.quick else (20, 1)
+    args = options(__doc__, peers=True, seeds=20)
+    seeds, shrink = (1, 100) if args.quick else (args.seeds, 1)
     header(
         "Task",
         "Episodes",
@@ -60,14 +60,14 @@ def main():
         "ε-greedy",
         "Best peer",
     )
-    for name, (make, episodes, *target) in (TARGETS | HELD_OUT).items():
+    for name, (make, episodes, *target) in (TARGETS | OTHERS).items():
         task, episodes = make(), episodes // shrink
         task = task if isinstance(task, rk.Task) else rk.Task(task)
-        ours = regrets(rk.Rekwire, task, episodes, seeds)
+        (ours,) = over_seeds(args, trial, rk.Rekwire, task, episodes)
         rk.run(agent := rk.Rekwire(), task, episodes, seed=FIRST_SEED)
         values = "-" if args.quick else f"{task.policy_value(agent.act):.4g} / {task.optimal_value():.4g}"
         others = [
-            float(np.median(regrets(kind, task, episodes, min(seeds, 3))))
+            float(np.median([trial(FIRST_SEED + seed, kind, task, episodes) for seed in range(min(seeds, 3))]))
             for kind in (rk.RMax, rk.DelayedQ, rk.QLearning)
         ]
         peers = {
@@ -80,7 +80,7 @@ def main():
         row(
             name,
             f"{episodes:,}",
-            f"{target[0]:,}" if target else "held out",
+            f"{target[0]:,}" if target else "-",
             float(np.median(ours)),
             float(ours.max()),
             values,

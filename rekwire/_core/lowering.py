@@ -30,10 +30,9 @@ SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 OBJECT_WORD, STAMP_WORD, FIRST_FIELD_WORD = range(3)  # A block opens with its object's address and its type's stamp.
 
 
-def compile_lazily(function: Callable[..., Any], reorder: bool = False) -> Any:
+def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
     """A dispatcher that compiles ``function`` on first use, or loads it from the cache."""
-    fastmath = {"reassoc", "contract"} if reorder else False
-    dispatcher = numba.njit(function, error_model="numpy", fastmath=fastmath, no_cfunc_wrapper=True)
+    dispatcher = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **{"_nrt": True} | options)
     dispatcher._cache = DiskCache(function)
     return dispatcher
 
@@ -79,8 +78,8 @@ register_model(PartType)(models.OpaqueModel)
 class Method:
     """A part's method, which is compiled for each type of part that has one, and interpreted for the rest."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], inlined: bool = False) -> None:
+        self.function, self.inlined = function, inlined
         self.__doc__ = function.__doc__
         self.compiled: dict[int, Any] = {}
         self.entries: dict[int, Callable[..., Any]] = {}
@@ -88,7 +87,8 @@ class Method:
 
     def dispatcher(self, kind: PartType) -> Any:
         if kind._code not in self.compiled:
-            self.compiled[kind._code] = compile_lazily(self.function)
+            # A method allocates nothing, so it needs no reference counts, which slow both compiler and code.
+            self.compiled[kind._code] = compile_lazily(self.function, _nrt=False, forceinline=self.inlined)
         return self.compiled[kind._code]
 
     def entry(self, kind: PartType) -> Callable[..., Any]:

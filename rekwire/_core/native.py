@@ -6,7 +6,8 @@ compiled. If one is anything else, such as a Gymnasium env or a user's regressor
 Python, and still call into whichever of its parts are compiled. A compile error is never hidden.
 
 Compiled code may call a part's plain methods too, with numbers for arguments: that is how buffers grow and
-how errors get their messages. Such a call may replace arrays, so never hold one in a local across it.
+how errors get their messages. Such a call may replace arrays, so never hold one in a local across it. A ``@jit``
+method cannot make an array itself.
 
 Compiled code reads a part by its type: the dtypes and numbers of axes of its arrays, and the types of its parts.
 That is part of its holder's type, so it is fixed once another part holds it.
@@ -48,7 +49,12 @@ def jit(function: Function) -> Function:
 
 def vectorized(function: Function) -> Function:
     """Compile a function whose sums may be reordered to use the processor's vector units."""
-    return cast(Function, compile_lazily(function, reorder=True))
+    return cast(Function, compile_lazily(function, fastmath={"reassoc", "contract"}))
+
+
+def inlined(method: Function) -> Function:
+    """Compile a method into its callers, for the innermost loops."""
+    return cast(Function, Method(method, inlined=True))
 
 
 class Part(Saved):

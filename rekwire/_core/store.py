@@ -6,7 +6,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, inlined, jit
 from rekwire._core.rows import ENDED, FIRST_ROW
 
 # What each pair, outcome and entry of the log holds. The links between them follow from these.
@@ -130,7 +130,7 @@ class Transitions(Part):
                 self.record(0, row, action, reward, successors[index], chances[index])
         self.count[self.pair(0, row, action)] = 1.0
 
-    @jit
+    @inlined
     def sums(self, pair: int, values: Floats, stage: int) -> tuple[float, float, float]:
         """Over a pair's transitions, the sums of V(s′), of V(s′)² and of r V(s′), where V is ``values[stage + 1]``."""
         total, squares, cross = 0.0, 0.0, 0.0
@@ -143,7 +143,7 @@ class Transitions(Part):
             outcome = self.next_outcome[outcome]
         return total, squares, cross
 
-    @jit
+    @inlined
     def label(self, pair: int, values: Floats, stage: int) -> tuple[float, float]:
         """The mean and the variance of a tried pair's labels r + V(s′)."""
         total, squares, cross = self.sums(pair, values, stage)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, grown, require_memory
 from rekwire._core.learner import GREEDY, LOWER, OPTIMISTIC, UPPER
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, inlined, jit
 from rekwire._core.rows import FIRST_ROW
 from rekwire._core.store import Transitions
 from rekwire.regressors.calibration import Calibration
@@ -79,12 +79,14 @@ class Plan(Part):
         """Tell the known answers from λ, and undo the regressor's shrinkage."""
         # Arrays are held in locals, or the compiler would look each up again after every write.
         answers, epsilon = self.answers, self.epsilons[stage]
-        known, widths, evidence = answers.known.ravel(), answers.widths.ravel(), answers.evidence.ravel()
-        means, centres, coverages = answers.means.ravel(), answers.centres.ravel(), answers.coverages.ravel()
-        for entry in range(answers.size * answers.known.shape[1]):
-            known[entry], means[entry] = self.calibration.knows(widths[entry], epsilon, evidence[entry]), centres[entry]
-            if coverages[entry] != 1:
-                evidence[entry], means[entry] = unshrunk(evidence[entry], centres[entry], coverages[entry])
+        known, widths, evidence = answers.known, answers.widths, answers.evidence
+        means, centres, coverages = answers.means, answers.centres, answers.coverages
+        for index in range(answers.size):
+            for action in range(known.shape[1]):
+                at = index, action
+                known[at], means[at] = self.calibration.knows(widths[at], epsilon, evidence[at]), centres[at]
+                if coverages[at] != 1:
+                    evidence[at], means[at] = unshrunk(evidence[at], centres[at], coverages[at])
 
     @jit
     def prediction(self, stage: int, centre: float) -> float:
@@ -94,17 +96,16 @@ class Plan(Part):
     def value_optimistically(self, stage: int) -> None:
         """A known action is worth its prediction. Each λ already has its value from the optimism rule."""
         answers, floor, cap, toll = self.answers, self.action_floors[stage], self.caps[stage], self.toll
-        known, centres, values = answers.known.ravel(), answers.centres.ravel(), answers.values.ravel()
-        actions = answers.known.shape[1]
-        near = cap - self.epsilons[stage] / len(self.caps) if self.exact else math.inf
-        for entry in range(answers.size * actions):
-            value = min(max(centres[entry] if known[entry] else values[entry], floor), cap)
-            if known[entry] and value >= near:
-                value = self.onward(stage, answers.rows[entry // actions], entry % actions, value)
-            elif not known[entry] and value == cap and (self.lure == 0 or answers.evidence.ravel()[entry] <= 0):
-                values[entry] = cap + self.lure
-                continue
-            values[entry] = value - toll
+        known, centres, values, evidence = answers.known, answers.centres, answers.values, answers.evidence
+        near, lure = cap - self.epsilons[stage] / len(self.caps) if self.exact else math.inf, self.lure
+        for index in range(answers.size):
+            for action in range(known.shape[1]):
+                at = index, action
+                value = min(max(centres[at] if known[at] else values[at], floor), cap)
+                if known[at] and value >= near:
+                    value = self.onward(stage, answers.rows[index], action, value)
+                untried = not known[at] and value == cap and (lure == 0 or evidence[at] <= 0)
+                values[at] = cap + lure if untried else value - toll
 
     @jit
     def onward(self, stage: int, row: int, action: int, value: float) -> float:
@@ -149,7 +150,7 @@ class Plan(Part):
             self.tops[stage - 1] = min(self.best_reward + most, self.caps[stage - 1])
         return same
 
-    @jit
+    @inlined
     def state_value(self, stage: int, index: int) -> float:
         values, value = self.answers.values, -math.inf
         for action in range(values.shape[1]):

@@ -15,7 +15,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields, Views, named, views
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, inlined, jit
 from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius
 from rekwire.regressors.design import Design
 from rekwire.regressors.fit import Fit
@@ -214,7 +214,7 @@ class RidgeFit(Fit):
         for entry in range(len(factor.work)):
             self.weights[stage, entry] = factor.work[entry]
 
-    @jit
+    @inlined
     def answer(self, stage: int, row: int, action: int, values: Floats) -> tuple[float, float, float, float, float]:
         regression, layer = self.regression, self.store.layer_of(stage)
         if regression.stamps[row, action] != regression.version * len(regression.labels) + layer:

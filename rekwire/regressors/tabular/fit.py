@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, grown
-from rekwire._core.native import jit
+from rekwire._core.native import inlined, jit
 from rekwire.features import OneHot
 from rekwire.regressors.confidence import backup_samples, gaussian_width, kl_reach, mean_interval, sure_count
 from rekwire.regressors.fit import Fit
@@ -22,7 +22,8 @@ from rekwire.regressors.problem import Problem
 
 PRIOR_MASS = 0.2  # The Dirichlet's total. A small one suits the usual pair, which has few of the possible outcomes.
 LOG_ANY_FEATURES = 128 * math.log(2)  # States with equal features are told apart by a 128-bit digest.
-BACKUPS_PER_STEP = 500  # what backward passes may spend
+BACKUPS_PER_STEP = 2500  # what backward passes may spend, in outcomes read
+PAIR_WORK = 4  # what valuing a pair costs beyond its outcomes
 
 
 class TableFit(Fit):
@@ -130,7 +131,7 @@ class TableFit(Fit):
         at_once = (width(np.ones(stages)) <= self.epsilons) | (self.spans <= self.epsilons)
         return np.where(at_once, 1.0, np.where(high < 200, np.ceil(np.exp(high)), np.inf))
 
-    @jit
+    @inlined
     def answer(self, stage: int, row: int, action: int, values: Floats) -> tuple[float, float, float, float, float]:
         pair = self.store.pair(stage, row, action)
         if pair == 0:
@@ -142,15 +143,20 @@ class TableFit(Fit):
             return label, self.slack, count, 1.0, 0.0
         return self.average(stage, pair, count, values)
 
-    @jit
+    @inlined
     def average(self, stage: int, pair: int, count: float, values: Floats) -> tuple[float, float, float, float, float]:
         mean, variance = self.store.label(pair, values, stage)
         if self.declared_noise > 0 and self.shows_noise(pair):
             variance = max(variance, self.declared_noise**2)
+        balls, span = not (self.bounding or self.plain or self.deterministic), self.highest[stage] - self.lowest[stage]
         if self.m:
             centre, width = mean, 0.0 if count >= self.m else math.inf
-        elif count >= self.sure_counts[stage] and not (self.bounding or self.plain or self.deterministic):
+        elif balls and count >= self.sure_counts[stage]:
             centre, width = mean, self.epsilons[stage]
+        elif balls and 2 * self.epsilons[stage] * max(count / self.risk, 1.0) < span and self.reward_noise == 0:
+            # Outcomes never seen keep the ball wider than ε, so Pinsker's bound will do, at a fraction of the cost.
+            width = self.slack + span * math.sqrt((self.risk + self.regret(pair)) / (2 * count))
+            centre, width = mean, min(width, self.spans[stage])
         else:
             centre, width = self.interval(stage, pair, count, mean, values)
             centre = centre if self.bounding or width <= self.epsilons[stage] else mean
@@ -245,7 +251,8 @@ class TableFit(Fit):
     def cost(self, states: float) -> float:
         if self.frugal:  # The count rule with the cap is R-MAX, which by definition acts on an exact plan.
             return 0.0
-        return states * self.store.actions * self.store.outcomes / max(self.store.pairs, 1) / BACKUPS_PER_STEP
+        outcomes = self.store.outcomes / max(self.store.pairs, 1)
+        return states * self.store.actions * (PAIR_WORK + outcomes) / BACKUPS_PER_STEP
 
     def fork(self, problem: Problem, variant: int = 0) -> Fit:
         return TableFit(self.regressor, problem) if problem.bounding else self
