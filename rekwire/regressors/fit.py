@@ -182,29 +182,35 @@ class Fit(Part):
     def remaining(self, values: Floats, calibration: Calibration) -> Floats | None:
         """For each layer, the labels still needed for every input seen to become known, at today's widths.
 
-        It is taken over a sample of the states and, where they share their labels, of the stages.
+        It is taken over a sample of the states and, where they share their labels, of the stages. States that do not
+        recur stand for those to come, so only the latest half counts, each at a typical stage and not at its worst.
         """
         store, epsilons, remaining = self.store, self.problem.epsilons(), np.zeros(self.store.layers)
         answers, most = Answers(1, store.actions), SAMPLED_STATES if self.compiled else SAMPLED_STATES // 16
         tolerances = epsilons * (calibration.threshold if calibration.threshold > 0 else 1.0)
         stages = np.unique(np.linspace(0, len(epsilons) - 1, SAMPLED_STAGES).astype(int))
+        recurs = self.problem.space.discrete or self.local
+        least = calibration.needed + (calibration.active and not recurs)  # The next such state has no label of its own.
         for layer in range(store.layers):
             seen = np.flatnonzero(store.pair_at[layer, : store.rows].any(axis=1))
-            seen = np.arange(FIRST_ROW, store.rows) if store.layers == 1 and self.problem.space.discrete else seen
+            seen = np.arange(FIRST_ROW, store.rows) if store.layers == 1 and recurs else seen
+            seen = seen if recurs else seen[len(seen) // 2 :]
             rows = seen[:: len(seen) // max(most // store.layers, 8) + 1].copy()
-            needs = np.zeros((len(rows), store.actions))
-            for stage in stages.tolist() if store.layers == 1 else [layer]:
-                self.raise_needs(stage, rows, values, answers, tolerances[stage], calibration.needed, needs)
+            asked = stages.tolist() if store.layers == 1 else [layer]
+            by_stage = np.zeros((len(asked), len(rows), store.actions))
+            for stage, needs in zip(asked, by_stage, strict=True):
+                self.measure_needs(stage, rows, values, answers, tolerances[stage], least, needs)
+            needs = by_stage.max(axis=0) if recurs else np.median(by_stage, axis=0)
             counts = store.count[store.pair_at[layer, rows]]
             # An action that was never tried is taken to need what the others did, where its state may come again.
             untried = (counts == 0) & (needs > 0)
             typical = (needs + counts)[(counts > 0) & (needs > 0)].mean() if (needs[counts > 0] > 0).any() else 1.0
-            needs[untried] = np.maximum(needs[untried], typical if self.local else 1.0) * self.problem.space.discrete
+            needs[untried] = np.maximum(needs[untried], typical if self.local else 1.0) * recurs
             remaining[layer] = needs.sum() * len(seen) / max(len(rows), 1)
         return np.ceil(remaining)
 
     @jit
-    def raise_needs(
+    def measure_needs(
         self, stage: int, rows: Ints, values: Floats, answers: Answers, tolerance: float, least: float, needs: Floats
     ) -> None:
         for index in range(len(rows)):
@@ -215,7 +221,7 @@ class Fit(Part):
                     pair = self.store.pair(stage, rows[index], action)
                     need = self.need(stage, pair, values, width, tolerance)
                     need = max(need, self.store.count[pair] * (least / max(evidence, self.store.count[pair], 1.0) - 1))
-                    needs[index, action] = max(needs[index, action], need, 1.0 / max(evidence, 1.0))
+                    needs[index, action] = max(need, 1.0 / max(evidence, 1.0))
 
     @jit
     def need(self, stage: int, pair: int, values: Floats, width: float, tolerance: float) -> float:
