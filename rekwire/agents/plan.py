@@ -43,6 +43,7 @@ class Plan(Part):
     exact: bool  # whether a pair has one outcome, whose V is at hand
     generalizes: bool  # whether a centre means something even without evidence
     caution: float
+    delay: float  # where steps cost, the share more of them that it fears in place of the worst ending
     fades: bool
     fading: float
 
@@ -56,6 +57,8 @@ class Plan(Part):
             facts.reward_range[1],
         )
         self.toll, self.caution = TOLL * problem.sizes().max(), CAUTION * generalizes
+        # The longer an action goes without evidence while others gain it, the likelier that it only idles.
+        self.delay = min(max(calibration.needed - 1, 0.0) ** 2, 1.0)
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
         self.answers, self.values = Answers(64, problem.space.actions), np.zeros((len(self.caps), 1))
         self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
@@ -126,7 +129,8 @@ class Plan(Part):
                     value = self.prediction(stage, centre + width if self.kind == UPPER else centre - width)
                 elif self.generalizes:  # Values past a bound are not clipped, so that they keep their order.
                     value = answers.means[index, action]
-                    value -= self.caution * max(value - self.worst_ending, 0.0) / math.sqrt(1 + evidence)
+                    stake = max(value - self.worst_ending, -self.delay * value, 0.0)
+                    value -= self.caution * stake / math.sqrt(1 + evidence)
                 elif answers.known[index, action] and evidence > 0:
                     value = self.prediction(stage, answers.means[index, action]) - self.toll
                 else:
