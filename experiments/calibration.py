@@ -112,7 +112,7 @@ def remaining(args):
     header("Task", "Regressor", "Spent plus remaining at a quarter, over the total", "Least", "Most")
     for task in ("RiverSwim", "FrozenLake-v1", "StochasticDeepSea", "SysAdmin"):
         for regressor in (Tabular(), Tabular(m=20)):
-            (ratios,) = over_seeds(args, foretold, regressor, task, 3 if args.quick else 10_000)
+            (ratios,) = over_seeds(args, foretold, regressor, task, 3 if args.quick else 100_000)
             row(task, f"`{regressor}`", *map(float, (np.median(ratios), ratios.min(), ratios.max())))
 
 
