@@ -79,7 +79,7 @@ class Stepped:
 
     def reset(self, seed: int) -> State:
         # Some envs pass their seed on to generators that take only 32 bits.
-        answer = self.env.reset(seed=seed & 0xFFFFFFFF)
+        answer = self.env.reset(seed=int(seed) & 0xFFFFFFFF)
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
             raise _old_gym("reset must return (observation, info)")
         return self.state(answer[0])
