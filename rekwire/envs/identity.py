@@ -13,17 +13,9 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from rekwire.envs.description import FILE, SOURCE, Description
-from rekwire.envs.task import Task
+from rekwire.envs.task import ONLOOKERS, Task
 
 MAX_NAMED = 3
-_ONLOOKERS = (
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    wrappers.RecordVideo,
-    wrappers.RenderCollection,
-    wrappers.HumanRendering,
-)
 # An env with parts that cannot be read is still known to be itself.
 _opaque_envs: weakref.WeakValueDictionary[str, gym.Env] = weakref.WeakValueDictionary()
 
@@ -109,7 +101,7 @@ def describe_task(task: Task, *, exact: bool = False, skip: Collection[str] = ()
         return Description(things | {"the model": task.model})
     *around, core = layers(task.env)
     limits = [layer._max_episode_steps for layer in around if type(layer) is wrappers.TimeLimit]
-    around = [layer for layer in around if type(layer) not in (*_ONLOOKERS, wrappers.TimeLimit)]
+    around = [layer for layer in around if type(layer) not in (*ONLOOKERS, wrappers.TimeLimit)]
     things |= {"the time limit": min([task.horizon, *limits]), "env": core}
     things["the list of wrappers"] = [type(layer).__name__ for layer in around]
     for layer in reversed(around):

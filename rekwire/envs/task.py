@@ -18,8 +18,7 @@ from rekwire.spaces import Space
 
 MAX_REGRET_ENTRIES = 40_000_000
 
-_HARMLESS = (
-    wrappers.TimeLimit,
+ONLOOKERS = (
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
     wrappers.RecordEpisodeStatistics,
@@ -27,6 +26,7 @@ _HARMLESS = (
     wrappers.RenderCollection,
     wrappers.HumanRendering,
 )
+_HARMLESS = (wrappers.TimeLimit, *ONLOOKERS)
 
 
 class Task:
