@@ -11,7 +11,8 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, imputils
+from numba.core import cgutils, compiler, imputils
+from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import (
     NativeValue,
@@ -27,12 +28,14 @@ from numba.extending import (
 from rekwire._core.cache import DiskCache, is_ours
 
 SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
+METHOD_OPTIONS = {"_nrt": False}  # A method allocates nothing, so it needs no reference counts, which slow it.
 OBJECT_WORD, STAMP_WORD, FIRST_FIELD_WORD = range(3)  # A block opens with its object's address and its type's stamp.
 
 
 def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
     """A dispatcher that compiles ``function`` on first use, or loads it from the cache."""
-    dispatcher = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **{"_nrt": True} | options)
+    dispatcher = numba.njit(function, **OPTIONS | {"_nrt": True} | options)
     dispatcher._cache = DiskCache(function)
     return dispatcher
 
@@ -81,23 +84,30 @@ class Method:
     def __init__(self, function: Callable[..., Any], inlined: bool = False) -> None:
         self.function, self.inlined = function, inlined
         self.__doc__ = function.__doc__
-        self.compiled: dict[int, Any] = {}
+        self.callees: dict[tuple[Any, ...], Any] = {}
         self.entries: dict[int, Callable[..., Any]] = {}
         _lower_calls_to(function.__name__)
 
-    def dispatcher(self, kind: PartType) -> Any:
-        if kind._code not in self.compiled:
-            # A method allocates nothing, so it needs no reference counts, which slow both compiler and code.
-            self.compiled[kind._code] = compile_lazily(self.function, _nrt=False, forceinline=self.inlined)
-        return self.compiled[kind._code]
+    def callee(self, *arguments: Any) -> Any:
+        """What compiled code calls. It stays LLVM IR, which becomes machine code once, in the entry that links it."""
+        if arguments not in self.callees:
+            flags, context = compiler.Flags(), cpu_target.target_context
+            options = OPTIONS | METHOD_OPTIONS | {"forceinline": self.inlined, "no_cpython_wrapper": True}
+            cpu_target.options.parse_as_flags(flags, options | {"nopython": True})
+            flags.no_compile, library = True, context.codegen().create_library(self.function.__qualname__)
+            library._optimize_final_module = lambda: None
+            library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+            self.callees[arguments] = compiler.compile_extra(
+                cpu_target.typing_context, context, self.function, arguments, None, flags, {}, library
+            )
+        return self.callees[arguments]
 
     def entry(self, kind: PartType) -> Callable[..., Any]:
         """What Python calls. A method that takes only numbers skips numba's dispatch, which is half of a call."""
         parameters = list(inspect.signature(self.function).parameters.values())[1:]
         arguments = [_scalar_type(self.function, each.annotation) for each in parameters]
-        if numba.config.DISABLE_JIT or None in arguments:
-            return self.dispatcher(kind)
-        return self.dispatcher(kind).compile((kind, *arguments))
+        dispatcher = compile_lazily(self.function, **METHOD_OPTIONS)
+        return dispatcher if numba.config.DISABLE_JIT or None in arguments else dispatcher.compile((kind, *arguments))
 
     def __get__(self, part: Any, owner: type) -> Callable[..., Any]:
         if part is None:
@@ -150,9 +160,9 @@ class _Attributes(templates.AttributeTemplate):
                 # One version of each method is compiled, whatever kind of integer it is given.
                 args = tuple(types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args)
                 if isinstance(method, Method):
-                    callee = types.Dispatcher(method.dispatcher(kind))
-                    return callee.get_call_type(self.context, (kind, *args), kws).as_method()
-                result = _scalar_type(method, inspect.signature(method).return_annotation) or types.none
+                    result = method.callee(kind, *args).signature.return_type
+                else:
+                    result = _scalar_type(method, inspect.signature(method).return_annotation) or types.none
                 return templates.signature(result, *args, recvr=kind)
 
         return types.BoundFunction(Call, kind)
@@ -193,9 +203,9 @@ def _call(name: str, context: Any, builder: Any, signature: Any, args: Any) -> A
     method = inspect.getattr_static(kind.cls, name)
     if not isinstance(method, Method):
         return _call_python(name, context, builder, signature, args)
-    call = context.get_function(types.Dispatcher(method.dispatcher(kind)), signature)
-    result = call(builder, args)
-    context.add_linking_libs(getattr(call, "libs", ()))
+    callee = method.callee(*signature.args)
+    result = context.call_internal(builder, callee.fndesc, callee.signature, args)
+    context.add_linking_libs([callee.library])
     return imputils.impl_ret_new_ref(context, builder, signature.return_type, result)
 
 
