@@ -1,7 +1,6 @@
 """What the experiments share: their options, their tables and where their figures go."""
 
 import argparse
-import gc
 import json
 import math
 import os
@@ -75,7 +74,6 @@ class Trainee:
 
         import rekwire as rk
 
-        gc.collect()  # Earlier agents hold large arrays in reference cycles.
         rk.run(warm := make_agent(), make_task(), steps=1 if quick else 300)
         self.agent, self.task, self.judge, self.seed = make_agent(), make_task(), make_task(), seed
         self.observation = self.judge.env.reset(seed=0)[0]

@@ -8,6 +8,7 @@ import numpy as np
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields, Views, named, views
 from rekwire._core.learner import OPTIMISTIC, Budgets, stage_budgets
+from rekwire._core.native import jit
 from rekwire._core.random import Random
 from rekwire._core.rows import FIRST_ROW
 from rekwire.agents.audit import DECLINING, FINDINGS, NOISY, RANDOM, STAGED, WRONG, Premises
@@ -94,7 +95,7 @@ class Driver(Relabelling):
         problem = problem or self.problem
         generalizes = problem.calibrated and not (self.online or problem.space.discrete)
         plan = Plan(view, problem, self.calibration, generalizes)
-        plan.fades = generalizes and view == OPTIMISTIC
+        plan.fades, plan.caution = generalizes and view == OPTIMISTIC, self.fit.caution * generalizes
         plan.fading = min(
             (self.rule if isinstance(self.rule, Bonus) else Bonus()).fading, EPISODE_FADING / self.horizon
         )
@@ -177,6 +178,20 @@ class Driver(Relabelling):
 
     def values(self, view: int, row: int, stages: range) -> Floats:
         return self.snapshots.values(view, row, stages)
+
+    @jit
+    def add_values(self, plan: Plan, fit: Any, claims: bool, row: int, first: int, table: Floats) -> None:
+        """Add a state's action values, or with ``claims`` its predictions, from stage ``first`` on."""
+        for index in range(len(table)):
+            self.ask(plan, fit, first + index, row)
+            for action in range(table.shape[1]):
+                value = plan.answers.values[0, action]
+                if claims:
+                    known = plan.answers.known[0, action] and self.claims and plan.calibration.allows()
+                    value = plan.prediction(first + index, plan.answers.centres[0, action]) if known else math.nan
+                elif plan.kind == OPTIMISTIC:
+                    value = min(value, plan.caps[first + index])
+                table[index, action] += value
 
     def prepare_bounds(self, delta: float) -> tuple[str, str]:
         ledger = self.problem.ledger

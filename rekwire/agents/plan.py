@@ -16,7 +16,6 @@ from rekwire.regressors.problem import Problem
 
 TOLL = 1e-12  # Each step costs this share of the values' scale, so ties go to the nearest λ or the sooner reward.
 LARGEST_PRIOR = 20.0  # in labels
-CAUTION = 0.1  # The chance, at no evidence, that a greedy policy which generalizes fears the worst ending.
 
 
 class Plan(Part):
@@ -56,7 +55,7 @@ class Plan(Part):
             problem.store.worst_ending() if generalizes else 0.0,
             facts.reward_range[1],
         )
-        self.toll, self.caution = TOLL * problem.sizes().max(), CAUTION * generalizes
+        self.toll = TOLL * problem.sizes().max()
         # The longer an action goes without evidence while others gain it, the likelier that it only idles.
         self.delay = min(max(calibration.needed - 1, 0.0) ** 2, 1.0)
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
@@ -122,6 +121,9 @@ class Plan(Part):
         """The bounds, or the greedy estimates, which lean away from thin evidence."""
         answers, floor = self.answers, self.action_floors[stage]
         for index in range(answers.size):
+            usual = 0.0  # Fear goes by the state's evidence: by each action's, it would copy what was done most.
+            for action in range(answers.known.shape[1]):
+                usual += answers.evidence[index, action] / answers.known.shape[1]
             for action in range(answers.known.shape[1]):
                 centre, evidence = answers.centres[index, action], answers.evidence[index, action]
                 if self.kind != GREEDY:
@@ -130,7 +132,7 @@ class Plan(Part):
                 elif self.generalizes:  # Values past a bound are not clipped, so that they keep their order.
                     value = answers.means[index, action]
                     stake = max(value - self.worst_ending, -self.delay * value, 0.0)
-                    value -= self.caution * stake / math.sqrt(1 + evidence)
+                    value -= self.caution * stake / math.sqrt(1 + usual * min(evidence, 1.0))
                 elif answers.known[index, action] and evidence > 0:
                     value = self.prediction(stage, answers.means[index, action]) - self.toll
                 else:

@@ -1,50 +1,29 @@
 """Answering questions between episodes, from plans of their own, so that asking never changes what is learned."""
 
-import math
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rekwire._core.basics import Floats
 from rekwire._core.learner import GREEDY, KNOWN, LOWER, NO_BOUNDS, OPTIMISTIC, UPPER
-from rekwire._core.native import Part, jit
 from rekwire._core.rows import FIRST_ROW
 from rekwire.agents.guarantee import guarantee
 from rekwire.agents.plan import Plan
 
 
-class Snapshot(Part):
+class Snapshot(NamedTuple):
     """A plan with its fit, from all that was stored at one moment."""
 
-    driver: Any
     plan: Plan
     fit: Any
-
-    def __init__(self, driver: Any, plan: Plan, fit: Any) -> None:
-        self.driver, self.plan, self.fit = driver, plan, fit
-        driver.solve(plan, fit)
-
-    @jit
-    def add_values(self, claims: bool, row: int, first: int, table: Floats) -> None:
-        """Add a state's action values, or with ``claims`` its predictions, from stage ``first`` on."""
-        plan = self.plan
-        for index in range(len(table)):
-            self.driver.ask(plan, self.fit, first + index, row)
-            for action in range(table.shape[1]):
-                value = plan.answers.values[0, action]
-                if claims:
-                    known = plan.answers.known[0, action] and self.driver.claims and plan.calibration.allows()
-                    value = plan.prediction(first + index, plan.answers.centres[0, action]) if known else math.nan
-                elif plan.kind == OPTIMISTIC:
-                    value = min(value, plan.caps[first + index])
-                table[index, action] += value
 
 
 class Snapshots:
     """Those of each view, made when first asked for."""
 
     def __init__(self, driver: Any) -> None:
-        self.driver, self.delta = driver, driver.problem.delta
+        self.driver, self.delta = weakref.proxy(driver), driver.problem.delta
         self.moment: Any = None
         self.made: dict[int, list[Snapshot]] = {}
 
@@ -69,7 +48,8 @@ class Snapshots:
             greedy = driver.new_plan(GREEDY)
             greedy.policy = plan.policy = np.zeros((driver.horizon, driver.store.rows, driver.store.actions), bool)
             driver.solve(greedy, driver.fit.fork(driver.problem))
-        return Snapshot(driver, plan, driver.fit.fork(problem, variant))
+        driver.solve(plan, fit := driver.fit.fork(problem, variant))
+        return Snapshot(plan, fit)
 
     def admit(self, row: int) -> None:
         if row >= FIRST_ROW:
@@ -80,7 +60,7 @@ class Snapshots:
     def values(self, view: int, row: int, stages: range) -> Floats:
         made, table = self[OPTIMISTIC if view == KNOWN else view], np.zeros((len(stages), self.driver.store.actions))
         for snapshot in made:
-            snapshot.add_values(view == KNOWN, row, stages.start, table)
+            self.driver.add_values(*snapshot, view == KNOWN, row, stages.start, table)
         return table / len(made)
 
     def prepare_bounds(self, delta: float) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import re
 import signal
 import time
 import warnings
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -77,7 +78,8 @@ class Session:
         self.logbook: Any = None
         self.between_episodes, self.saves_at_end = False, bool(checkpoint_every or resume)
         # With nowhere to save, only Ctrl-C has a reason to wait: it leaves the agent whole.
-        self.signals = HeldSignals(ENDING if self.folder else (signal.SIGINT,), self._halt)
+        halt = weakref.WeakMethod(self._halt)  # A cycle would keep the agent's arrays until the next collection.
+        self.signals = HeldSignals(ENDING if self.folder else (signal.SIGINT,), lambda: halt()())  # type: ignore[misc]
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

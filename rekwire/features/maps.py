@@ -10,6 +10,7 @@ from rekwire.features.base import BoxFeatures, StateFeatures
 from rekwire.spaces import State
 
 MAX_DENSE_FEATURES = 1_000_000
+DECAY = 1.5
 RANGE_SHARE = 0.06  # for each dimension
 
 
@@ -61,16 +62,16 @@ class Grid(BoxFeatures):
 class Tiles(BoxFeatures):
     """``tilings`` shifted grids of ``tiles`` cells along each dimension, scaled to unit norm.
 
-    By default a grid has about 25 cells, and at least 2 along each dimension.
+    By default a grid has at most 16 cells before it is shifted: wide tiles generalize, and many tilings resolve.
     """
 
-    def __init__(self, tiles: Any = None, tilings: int = 96, low: Any = None, high: Any = None) -> None:
+    def __init__(self, tiles: Any = None, tilings: int = 256, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.tiles, self.tilings = _counts("tiles", tiles), whole("tilings", tilings)
 
     def prepare(self) -> None:
         super().prepare()
-        self.shape = self.per_axis("tiles", self.tiles, _side(self, 25, 2, 5)).astype(np.int64)
+        self.shape = self.per_axis("tiles", self.tiles, _side(self, 16, 1, 5)).astype(np.int64)
         self.strides, size = _strides(self, self.shape + 1, 1e15 / self.tilings)
         # Odd multiples keep the shifts off the diagonal.
         self.shifts = np.outer(np.arange(self.tilings), 2 * np.arange(len(self.shape)) + 1) / self.tilings % 1
@@ -85,20 +86,24 @@ class Tiles(BoxFeatures):
 class Fourier(BoxFeatures):
     """cos(π c·x) for all c with entries from 0 to ``order`` (Konidaris, Osentoski and Thomas, 2011), scaled.
 
-    By default the order is the highest, up to 11, that gives at most 1,000 features.
+    By default the order is the highest, up to 11, that gives at most 1,000 features, and ``decay`` is 1.5. With an
+    order given, it is 0. Each feature is divided by (1 + ‖c‖²)^(``decay``/2), so that a ridge prefers smooth fits.
     """
 
-    def __init__(self, order: Any = None, low: Any = None, high: Any = None) -> None:
+    def __init__(self, order: Any = None, low: Any = None, high: Any = None, *, decay: float | None = None) -> None:
         super().__init__(low, high)
-        self.order = _counts("order", order, 0)
+        self.order, self.decay = _counts("order", order, 0), positive("decay", decay, zero=True)
 
     def prepare(self) -> None:
         super().prepare()
-        self.frequencies = np.pi * _lattice(self, self.per_axis("order", self.order, _side(self, 1000, 2, 12) - 1) + 1)
-        self.dimension, self.norm = len(self.frequencies) * self.space.actions, 1.0
+        lattice = _lattice(self, self.per_axis("order", self.order, _side(self, 1000, 2, 12) - 1) + 1)
+        decay = DECAY * (self.order is None) if self.decay is None else self.decay
+        weights = (1 + (lattice**2).sum(1)) ** (-decay / 2)
+        self.frequencies, self.divisors = np.pi * lattice, np.linalg.norm(weights) / weights
+        self.dimension, self.norm = len(lattice) * self.space.actions, 1.0
 
     def encode(self, state: State) -> tuple[None, Floats]:
-        return None, np.cos(self.frequencies @ self.unit(state)) / math.sqrt(len(self.frequencies))
+        return None, np.cos(self.frequencies @ self.unit(state)) / self.divisors
 
 
 class RadialBasis(BoxFeatures):
@@ -107,7 +112,7 @@ class RadialBasis(BoxFeatures):
     By default there are as many, up to 14 along each dimension, as give at most 1,000 features.
     """
 
-    def __init__(self, centres: Any = None, width: float = 1.0, low: Any = None, high: Any = None) -> None:
+    def __init__(self, centres: Any = None, width: float = 0.8, low: Any = None, high: Any = None) -> None:
         super().__init__(low, high)
         self.centres, self.width = _counts("centres", centres, 2), positive("width", width)
 
@@ -131,7 +136,7 @@ class RandomFourier(StateFeatures):
     bounds. The share grows with the dimensions, as distances do.
     """
 
-    def __init__(self, frequencies: int = 128, length_scale: Any = None, seed: int = 0) -> None:
+    def __init__(self, frequencies: int = 256, length_scale: Any = None, seed: int = 0) -> None:
         self.frequencies, self.seed = whole("frequencies", frequencies), whole("seed", seed, 0)
         scales = () if length_scale is None else np.ravel(length_scale)
         self.length_scale = [positive("length_scale", scale) for scale in scales] or None

@@ -11,7 +11,7 @@ from rekwire.regressors.batch import BatchRegressor, Data, Targets
 from rekwire.regressors.fit import Fit
 from rekwire.regressors.inducing.basis import Basis
 from rekwire.regressors.inducing.evidence import ByNeighbours
-from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, metric_of, states_of
+from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_for, basis_size, metric_of, states_of
 from rekwire.regressors.kernel.dictionary import split_white
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.refitted import Refitted
@@ -156,23 +156,22 @@ class SparseProcess(ByNeighbours):
             )
             self.scaled = lambda points: steps.transform(scaled(points))
         points = self.scaled(Basis(states, metric, basis_size(data), None, data.variant).points)
-        zoom = _zoom(signal, points)
-        basis = Basis(
-            states, metric, len(points), lambda a, b: signal(zoom * self.scaled(a), zoom * self.scaled(b)), data.variant
-        )
+        zoom, mapped = _zoom(signal, points), self.scaled
+        basis = basis_for(data, metric, len(points), lambda a, b: signal(zoom * mapped(a), zoom * mapped(b)))
         noise = (white + np.mean(owner.last_step.alpha)) / basis.variance
-        super().__init__(data, basis, max(owner.ridge, noise), basis.reach)
+        super().__init__(data, basis, max(owner.ridge, noise), data.memory.get("reach", 1.0) * basis.reach)
 
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         from sklearn.base import clone
 
+        memory = self.data.memory | super().adapt(values, expected)
         labels, inputs = expected[len(expected) // 2], self.scaled(self.anchors)
         if labels.std() > 0 and self.kernel.n_dims and self.owner.last_step.optimizer:
             process = clone(self.owner.last_step).set_params(alpha=PILOT_NOISE, normalize_y=True)
             kernel = self.owner.fitted(inputs, labels, process).kernel_
             if _likeness(split_white(kernel)[0], inputs) > LIKENESS / 2:  # Jagged values can leave no two points alike.
-                return {"theta": kernel.theta}
-        return self.data.memory
+                memory["theta"] = kernel.theta
+        return memory
 
 
 def _likeness(kernel: Any, points: Floats) -> float:

@@ -6,9 +6,9 @@ import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
 from rekwire.regressors.batch import BatchRegressor, Data, Targets
-from rekwire.regressors.inducing.basis import Basis, Metric
+from rekwire.regressors.inducing.basis import Metric
 from rekwire.regressors.inducing.evidence import ByNeighbours
-from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_size, metric_of, states_of
+from rekwire.regressors.inducing.ridge import MAX_INPUTS, basis_for, basis_size, metric_of, states_of
 
 WEIGHTS = ("first", "bias", "second")
 RIDGE, EXACT_RIDGE = 0.1, 1e-4  # on the last layers: under an agent, whose errors compound, and alone
@@ -124,8 +124,10 @@ class Solver(ByNeighbours):
             members.train(data.memory["inputs"], data.memory["labels"], owner.tolerance)
         elif data.memory:
             members.weights = [members.prior[0].new_tensor(data.memory[name]) for name in WEIGHTS]
-        basis = Basis(states, metric, basis_size(data), members.kernel, data.variant)
-        super().__init__(data, basis, RIDGE if data.problem else EXACT_RIDGE, basis.reach)
+        basis = basis_for(data, metric, basis_size(data), members.kernel)
+        super().__init__(
+            data, basis, RIDGE if data.problem else EXACT_RIDGE, data.memory.get("reach", 1.0) * basis.reach
+        )
 
     def solve(self, targets: Targets) -> tuple[float, Floats, float]:
         level, offsets, spread = super().solve(targets)
@@ -139,4 +141,5 @@ class Solver(ByNeighbours):
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         members = Members(self.owner, self.members.metric, states_of(self.data))
         members.train(self.anchors, values[len(values) // 2], self.least_spread or 1.0)
-        return {name: weights.cpu().numpy() for name, weights in zip(WEIGHTS, members.weights, strict=True)}
+        learned = {name: weights.cpu().numpy() for name, weights in zip(WEIGHTS, members.weights, strict=True)}
+        return super().adapt(values, expected) | learned

@@ -98,6 +98,7 @@ class Fit(Part):
         frugal: Whether it should be spared the labels of known inputs.
         merge: Features by which it wants states merged.
         stale_after: How much news, where a first label counts 1, makes a backward pass worth while.
+        caution: The chance, at no evidence, that a greedy policy which generalizes should fear the worst ending.
         memory: What it has adapted to the data, which outlasts a thinning of the store.
         variants: How many of its forks, each a little different, to average for the greedy policy.
     """
@@ -107,7 +108,7 @@ class Fit(Part):
     premise, heuristic, uniform, finding = "", "", False, ""
     grades = has_width = online = True
     answers_itself = local = eager = frugal = False
-    merge, stale_after, variants = None, 0.25, 1
+    merge, stale_after, caution, variants = None, 0.25, 0.1, 1
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.store, self.memory = problem, problem.store, dict[str, Any]()

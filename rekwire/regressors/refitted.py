@@ -1,7 +1,7 @@
 """A regressor with the batch hook under an agent: one solver for each layer, made again as the data grow."""
 
 import math
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -73,11 +73,12 @@ class Refitted(Fit):
     def __init__(self, regressor: Any, problem: Problem, variant: int = 0) -> None:
         super().__init__(problem)
         self.regressor, self.variant, self.design, self.store.keeps_log = regressor, variant, problem.inputs(), True
+        self.points = partial(self.design.points, sparse=getattr(regressor, "takes_sparse", False))
         self.premise = getattr(regressor, "premise", "")
         if not self.premise:
             self.heuristic = getattr(regressor, "heuristic", f"{type(regressor).__name__}'s width is a heuristic")
         self.frugal = problem.strict or getattr(regressor, "frugal", False)
-        self.stale_after = 0.25 if problem.space.size else 6.0
+        self.stale_after, self.caution = 0.25 if problem.space.size else 6.0, getattr(regressor, "caution", Fit.caution)
         self.solvers: list[Any] = [None] * problem.layers
         self.weights: list[Any] = [None] * problem.facts.horizon
         self.scatters, self.fitted_at, self.unknown_share = np.zeros(len(self.weights)), np.array(0), np.array(1.0)
@@ -96,9 +97,6 @@ class Refitted(Fit):
     @property
     def finding(self) -> str:  # type: ignore[override]
         return next(filter(None, (getattr(solver, "finding", "") for solver in self.solvers)), "")
-
-    def points(self, rows: Any, slots: Any = slice(None)) -> Any:
-        return self.design.points(rows, slots, getattr(self.regressor, "takes_sparse", False))
 
     def admit(self, row: int) -> None:
         self.probes.pop(row, None)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -203,7 +204,7 @@ class Gauge:
     """A copy of the regressor whose every label is the same, and the base copy for merged repeats."""
 
     def __init__(self, replay: Replay) -> None:
-        self.replay, self.trained, self.pairs = replay, 0, 0
+        self.replay, self.trained, self.pairs = weakref.proxy(replay), 0, 0
         self.label = max(replay.stages[0].label_range, key=abs) or 1.0
         self.regressor, self.repeats = replay.blank(0), replay.blank(0)
         self.readings: dict[tuple[int, int], tuple[bool, float, float]] = {}

@@ -21,7 +21,7 @@ Singles = NDArray[np.float32]
 
 LENGTH_SCALE = 3.0  # in spacings
 COARSENESS = 5  # The reach of a sample is the spacing of a cover with this many times fewer points.
-NUGGET = 1e-5  # Keeps whitening accurate in single precision.
+NUGGET = 1e-5  # The least that keeps whitening accurate in single precision.
 SLOWEST = 0.02  # A coordinate counts as moving by at least this share of its spread in a step.
 LEAST_RELEVANCE = 0.1  # Against a mean of 1: no direction is ever ignored.
 MAX_ROTATED = 64  # With more coordinates, there are too few data to learn a rotation.
@@ -59,9 +59,18 @@ class Basis:
 
     Distances are those of ``metric``. The kernel is Matérn 3/2 in that distance, or else ``kernel(Z, points)`` on the
     points as they are, scaled to a mean variance of 1. The traversal starts the share ``start`` into the list.
+    ``nugget`` is added to K's diagonal, so that interpolation drops whatever the kernel finds less likely than that.
     """
 
-    def __init__(self, points: Any, metric: Any, size: int, kernel: Callable[..., Any] | None, start: float) -> None:
+    def __init__(
+        self,
+        points: Any,
+        metric: Any,
+        size: int,
+        kernel: Callable[..., Any] | None,
+        start: float,
+        nugget: float = NUGGET,
+    ) -> None:
         images = metric(points)
         chosen, gaps = cover(images, size, int(start * images.shape[1]))
         if gaps[-1] > 0:
@@ -73,7 +82,7 @@ class Basis:
         self.points, self.images = points[chosen], np.ascontiguousarray(images[:, chosen])
         gram = self.similarities(self.points, np.float64)
         self.variance = float(gram.diagonal().mean()) or 1.0
-        whitener = inverse_factor(gram / self.variance + NUGGET * np.eye(len(chosen)))
+        whitener = inverse_factor(gram / self.variance + nugget * np.eye(len(chosen)))
         self.whitener, self.inverse = whitener.astype(np.float32), whitener.T @ whitener
 
     def __len__(self) -> int:

@@ -42,11 +42,12 @@ class ByLeverage(InducingRidge):
     """1/(xᵀV⁻¹x), less what the ridge alone gives. What the basis leaves out of x counts as never seen.
 
     No label makes up for what it leaves out of the data themselves, so only a larger share than theirs counts.
+    A search for a first reward shrinks the evidence, as a shorter reach would a count in four dimensions.
     """
 
     def __init__(self, data: Data, basis: Basis, ridge: float, priors: Any, prior: float, **settings: float) -> None:
         super().__init__(data, basis, ridge, **settings)
-        self.priors, self.prior = priors, prior
+        self.priors, self.prior, self.share = priors, prior, data.memory.get("reach", 1.0) ** 4
         self.usual = np.quantile(1 - self.explained / (priors(states_of(data)) / basis.variance + 1e-30), 0.98)
         self.inverses = np.array(
             [(whitener := penalized_whitener(gram, prior)).T @ whitener for gram in self.grams], "f4"
@@ -57,7 +58,7 @@ class ByLeverage(InducingRidge):
         priors = self.priors(inputs) / self.basis.variance + 1e-30
         unexplained = np.maximum((1 - self.usual) * priors - (features**2).sum(0), 0.0)
         leverages = ((self.inverses @ features) * features).sum(1) + unexplained / max(self.prior, self.usual)
-        return np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
+        return self.share * np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:
         _downdate(self.inverses[group], self.basis.features(inputs)[:, 0])

@@ -21,13 +21,16 @@ import numpy as np
 from rekwire._core.basics import Floats
 from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data, Targets
-from rekwire.regressors.inducing.basis import Basis, Metric, Singles, inverse_factor
+from rekwire.regressors.inducing.basis import NUGGET, Basis, Metric, Singles, inverse_factor
 
 PERSISTENCE = 0.95  # ρ
-FIRM_RIDGE, LIGHT_RIDGE = 0.5, 0.1
+FIRM_NUGGET = 1e-3
 POINTS, POINTS_PER_ROOT_INPUT = 300, 8
 MAX_GAIN_ENTRIES = 12_500_000  # layers × actions × points²
 MAX_INPUTS = 16_384
+RARE = 0.1  # New ground is rare below this share of the steps.
+FLAT = 0.1  # Values are flat if they differ by less than this share of the largest reward.
+CLOSER, CLOSEST = 0.85, 0.3  # A fruitless search multiplies the reach.
 
 
 def states_of(data: Data) -> Any:
@@ -44,17 +47,20 @@ def metric_of(data: Data, relevance: Floats | None = None) -> Metric:
     )
 
 
-def default_ridge(data: Data) -> float:
-    """The penalty, relative to the kernel's variance.
+def needs_firm_fit(data: Data) -> bool:
+    """Whether to smooth more. Marginal likelihood asks for little on smooth labels, but errors compound over stages.
 
-    Marginal likelihood asks for far less on smooth labels, but errors compound over the stages. Where going on pays
-    and episodes end, V has cliffs, and an error that makes one look safe is dear. Random transitions call for a firm
-    ridge too. Elsewhere the danger is the opposite one, of smoothing a long slope flat.
+    Where going on pays and episodes end, V has cliffs, and an error that makes one look safe is dear. Random
+    transitions call for a firm fit too. Elsewhere the danger is the opposite one, of smoothing a long slope flat.
     """
     moves = data.transitions
     cliffs = moves and 0 < len(going := moves.going()) < len(moves.rewards) and moves.rewards[going].mean() > 0
-    noisy = data.problem is not None and not data.problem.facts.deterministic
-    return FIRM_RIDGE if cliffs or noisy else LIGHT_RIDGE
+    return bool(cliffs or (data.problem is not None and not data.problem.facts.deterministic))
+
+
+def basis_for(data: Data, metric: Any, size: int, kernel: Any) -> Basis:
+    """A basis on the states of ``data``."""
+    return Basis(states_of(data), metric, size, kernel, data.variant, FIRM_NUGGET if needs_firm_fit(data) else NUGGET)
 
 
 def basis_size(data: Data, most: float = POINTS, least: int = 1) -> int:
@@ -130,6 +136,16 @@ class InducingRidge:
             ), spread * narrowing + self.slack
 
         return answer, evidence
+
+    def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
+        """While nothing has been found, search more finely: ``reach`` scales the distance that evidence carries."""
+        data = self.data
+        assert data.problem is not None
+        facts = data.problem.facts
+        flat = np.ptp(expected, axis=1).max() < FLAT * max(map(abs, facts.reward_range))
+        if not (flat and expected[0].max() < facts.caps()[1] - facts.spans()[0] / 10):
+            return {"reach": 1.0}
+        return {"reach": max(data.memory.get("reach", 1.0) * (CLOSER if data.unknown_share <= RARE else 1), CLOSEST)}
 
     def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
         """As ``[input, group]``. ``similarities`` are the basis's, or ``None`` for the inducing points themselves."""

@@ -6,14 +6,19 @@ import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
 from rekwire.regressors.batch import BatchRegressor, Data
-from rekwire.regressors.inducing.basis import Basis
 from rekwire.regressors.inducing.evidence import ByNeighbours
-from rekwire.regressors.inducing.ridge import MAX_INPUTS, POINTS, basis_size, default_ridge, metric_of, states_of
+from rekwire.regressors.inducing.ridge import (
+    MAX_INPUTS,
+    POINTS,
+    basis_for,
+    basis_size,
+    metric_of,
+    needs_firm_fit,
+    states_of,
+)
 
 GRADIENT_SAMPLES = (200, 500)  # The fewest and the most states that the metric is learned from.
-RARE = 0.1  # New ground is rare below this share of the steps.
-FLAT = 0.1  # Values are flat if they differ by less than this share of the largest reward.
-CLOSER, CLOSEST = 0.85, 0.3  # A fruitless search multiplies the reach.
+FIRM_RIDGE, LIGHT_RIDGE = 0.5, 0.1
 
 
 class AdaptiveKernel(BatchRegressor):
@@ -55,8 +60,11 @@ class AdaptiveKernel(BatchRegressor):
 
     def batch(self, data: Data) -> "Solver":
         size = basis_size(data, min(self.max_places, POINTS))
-        basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)
-        ridge = self.ridge or max(default_ridge(data), ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2)
+        basis = basis_for(data, metric_of(data, data.memory.get("relevance")), size, self.kernel)
+        ridge = self.ridge or max(
+            FIRM_RIDGE if needs_firm_fit(data) else LIGHT_RIDGE,
+            ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2,
+        )
         reach, spread = (
             data.memory.get("reach", 1.0) * basis.reach,
             max(self.noise or 0.0, self.tolerance * (not data.problem)),
@@ -69,15 +77,8 @@ class AdaptiveKernel(BatchRegressor):
 
 class Solver(ByNeighbours):
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
-        """Stretch the directions along which values vary, and search more finely while nothing has been found."""
-        data, states, (fewest, most) = self.data, states_of(self.data), GRADIENT_SAMPLES
-        assert data.problem is not None
-        memory, facts = {"reach": 1.0}, data.problem.facts
-        flat = np.ptp(expected, axis=1).max() < FLAT * max(map(abs, facts.reward_range))
-        if flat and expected[0].max() < facts.caps()[1] - facts.spans()[0] / 10:
-            memory["reach"] = max(
-                data.memory.get("reach", 1.0) * (CLOSER if data.unknown_share <= RARE else 1), CLOSEST
-            )
+        """Also stretch the directions along which values vary."""
+        memory, states, (fewest, most) = super().adapt(values, expected), states_of(self.data), GRADIENT_SAMPLES
         early_middle_late = values[[0, len(values) // 2, len(values) * 7 // 8]]
         relevance = self.basis.relevance(early_middle_late, states[:: len(states) // most + 1])
         return memory if relevance is None or len(states) <= fewest else memory | {"relevance": relevance}

@@ -12,17 +12,18 @@ from rekwire._core.basics import Floats
 from rekwire.regressors.batch import Data
 from rekwire.regressors.inducing.basis import Basis, Singles
 from rekwire.regressors.inducing.evidence import ByLeverage
-from rekwire.regressors.inducing.ridge import FIRM_RIDGE, LIGHT_RIDGE, MAX_INPUTS, basis_size, default_ridge, states_of
+from rekwire.regressors.inducing.ridge import FIRM_NUGGET, MAX_INPUTS, basis_size, needs_firm_fit, states_of
 
 POOL = 5  # Inducing points are chosen among this many times as many states, so that few are outliers.
 SKETCH = 24  # They are spread out in this many random directions.
-RIDGES = {LIGHT_RIDGE: (0.03, 0.002), FIRM_RIDGE: (0.25, 0.05)}  # for the fit, and for the evidence
+FIRM, LIGHT = (1.0, 0.01, FIRM_NUGGET), (0.6, 0.002, 5e-5)  # the ridge of the fit, that of the evidence, the nugget
 
 
 class Projected:
     """A ``Linear``'s settings, with the batch hook."""
 
     takes_sparse, max_inputs = True, MAX_INPUTS
+    caution = 0.005  # Leverage varies where the fit is good too, so a greedy policy that feared it would go astray.
     heuristic = "no norm bound stands behind Linear's width"
 
     def __init__(self, given: Any) -> None:
@@ -33,9 +34,10 @@ class Projected:
         kernel = Dense() if isinstance(states, np.ndarray) else Sparse()
         size = basis_size(data, least=states.shape[1])
         pool = np.random.default_rng(int(100 * data.variant)).permutation(states.shape[0])[: POOL * size]
-        basis = Basis(states[pool], kernel.sketch, size, kernel, data.variant)
+        ridge, prior, nugget = FIRM if needs_firm_fit(data) else LIGHT
+        basis = Basis(states[pool], kernel.sketch, size, kernel, data.variant, nugget)
         # A larger prior in the evidence would pass off the smoothness that the ridge imposes as labels.
-        ridge, prior = (given.ridge / basis.variance,) * 2 if given.ridge else RIDGES[default_ridge(data)]
+        ridge, prior = (given.ridge / basis.variance,) * 2 if given.ridge else (ridge, prior)
         return ByLeverage(
             data, basis, ridge, kernel.diagonal, prior, least_spread=given.noise or 0.0, slack=given.slack
         )
