@@ -111,8 +111,8 @@ def foretold(seed, regressor, task, episodes):
 def remaining(args):
     header("Task", "Regressor", "Spent plus remaining at a quarter, over the total", "Least", "Most")
     for task in ("RiverSwim", "FrozenLake-v1", "StochasticDeepSea", "SysAdmin"):
-        for regressor in (Tabular(), Tabular(m=20)):
-            (ratios,) = over_seeds(args, foretold, regressor, task, 3 if args.quick else 100_000)
+        for regressor, episodes in ((Tabular(), 1_000_000), (Tabular(m=20), 100_000)):
+            (ratios,) = over_seeds(args, foretold, regressor, task, 3 if args.quick else episodes)
             row(task, f"`{regressor}`", *map(float, (np.median(ratios), ratios.min(), ratios.max())))
 
 

@@ -85,11 +85,13 @@ class Trainee:
 
         start, taken = time.process_time(), sum(result.steps for result in self.results)
         self.results.append(rk.run(self.agent, self.task, steps=max(steps - taken, 0), seed=self.seed, progress=False))
-        self.agent.act(self.observation)
         self.cpu += time.process_time() - start
 
     def score_at(self, steps):
         self.train_to(steps)
+        start = time.process_time()
+        self.agent.act(self.observation)
+        self.cpu += time.process_time() - start
         return evaluate(self.agent.act, self.judge, self.rng.integers(2**31, size=self.episodes))
 
     def reach(self, threshold, limit, interval=2500):

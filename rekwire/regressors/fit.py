@@ -19,6 +19,8 @@ from rekwire.regressors.problem import Problem
 
 MAX_VALUES = 20_000_000  # Where states do not recur, the store is thinned before V or the features outgrow this.
 MAX_PAIRS = 100_000
+PLUG_IN_PREMISE = "{} is a sound KWIK regressor for every backup"
+UNSOUND = ("none", "calibrated")  # the guarantees by which a regressor marks its λ as a heuristic
 SAMPLED_STATES, SAMPLED_STAGES = 1024, 4
 
 
@@ -91,7 +93,7 @@ class Fit(Part):
         finding: What its own fits have found against its premise.
         grades: Whether it gives a mean and its evidence where it says λ.
         has_width: Whether its widths say more than "known" or "λ".
-        answers_itself: Whether its λ come from the regressor's ``predict``, and not from a width against ε.
+        answers_itself: Whether its λ are a plug-in's own, of which the agent knows no premise.
         online: Whether ``add`` changes its answers at once.
         local: Whether a pair's answer comes from that pair's transitions alone, and the V that they now lead to.
         eager: Whether a new successor should be valued at every stage before a label uses it.

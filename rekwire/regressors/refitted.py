@@ -12,7 +12,7 @@ from rekwire._core.fields import Fields, Views
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.store import Transitions
 from rekwire.regressors.batch import Data, Moves, Targets
-from rekwire.regressors.fit import Answers, Fit
+from rekwire.regressors.fit import PLUG_IN_PREMISE, UNSOUND, Answers, Fit
 from rekwire.regressors.problem import Problem
 
 GROWTH = 1.12  # A solver that can ``add`` is made again when the data have grown by this factor,
@@ -74,9 +74,14 @@ class Refitted(Fit):
         super().__init__(problem)
         self.regressor, self.variant, self.design, self.store.keeps_log = regressor, variant, problem.inputs(), True
         self.points = partial(self.design.points, sparse=getattr(regressor, "takes_sparse", False))
-        self.premise = getattr(regressor, "premise", "")
-        if not self.premise:
-            self.heuristic = getattr(regressor, "heuristic", f"{type(regressor).__name__}'s width is a heuristic")
+        self.premise, name = getattr(regressor, "premise", ""), type(regressor).__name__
+        marked = hasattr(regressor, "heuristic") or getattr(regressor, "guarantee", None) in UNSOUND
+        # The hook only makes a plug-in faster, so on a finite task it keeps its own λ, as it would without it.
+        self.answers_itself = not (self.premise or marked) and problem.space.size is not None
+        if self.answers_itself:
+            self.premise = PLUG_IN_PREMISE.format(name)
+        elif not self.premise:
+            self.heuristic = getattr(regressor, "heuristic", f"{name}'s width is a heuristic")
         self.frugal = problem.strict or getattr(regressor, "frugal", False)
         self.stale_after, self.caution = 0.25 if problem.space.size else 6.0, getattr(regressor, "caution", Fit.caution)
         self.solvers: list[Any] = [None] * problem.layers
@@ -85,6 +90,7 @@ class Refitted(Fit):
         self.new_ground = np.array(0)
         self.used = dict[str, Any]()  # the memory behind these solvers
         self.anchored, self.probes = False, dict[Any, Any]()
+        self.latest: Any = None, None  # a row and its points
 
     @property
     def limit(self) -> float:
@@ -100,6 +106,7 @@ class Refitted(Fit):
 
     def admit(self, row: int) -> None:
         self.probes.pop(row, None)
+        self.latest = self.latest if self.latest[0] != row else (None, None)
 
     def add(self, stage: int, row: int, action: int, reward: float, successor: int, values: Floats) -> None:
         self.new_ground += self.store.novelty[self.store.pair(stage, row, action)] > 0.5
@@ -108,7 +115,7 @@ class Refitted(Fit):
     def _count(self, stage: int, row: int, action: int) -> None:
         if hasattr(solver := self.solvers[stage % len(self.solvers)], "add"):
             slot, group = (0, action) if self.design.per_action else (action, 0)
-            solver.add(self.points([row], [slot]), group)
+            solver.add(self._point(row) if self.design.per_action else self.points([row], [slot]), group)
             self.probes.clear()
 
     def prepare(self) -> bool:
@@ -173,9 +180,14 @@ class Refitted(Fit):
         if row not in self.probes or len(self.solvers) > 1:
             if not self.problem.space.size:
                 self.probes.clear()
-            self.probes[row] = self._probe(stage, self.points([row]))
+            self.probes[row] = self._probe(stage, self._point(row))
         answers.rows[0] = row
         self._fill(stage, self.probes[row], answers)
+
+    def _point(self, row: int) -> Any:
+        if self.latest[0] != row:
+            self.latest = row, self.points([row])
+        return self.latest[1]
 
     def _probe(self, stage: int, inputs: Any) -> tuple[Any, Floats, Floats]:
         layer = stage % len(self.solvers)

@@ -11,7 +11,7 @@ from rekwire._core.basics import Floats
 from rekwire._core.fields import Fields, Views
 from rekwire._core.rows import VISITOR
 from rekwire.regressors.calibration import Calibration
-from rekwire.regressors.fit import Fit
+from rekwire.regressors.fit import PLUG_IN_PREMISE, UNSOUND, Fit
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.protocol import ask, ask_estimate, ask_evidence
 
@@ -42,8 +42,8 @@ class Replay(Fit):
         self.grades = self.has_width
         self.frugal = problem.strict or not (finite and self.has_width)
         self.eager, self.stale_after = self.has_width or not finite, 0.25 if finite else 8.0
-        self.premise = f"{name} is a sound KWIK regressor for every backup"
-        if getattr(self.blank(0), "guarantee", None) in ("none", "calibrated"):
+        self.premise = PLUG_IN_PREMISE.format(name)
+        if getattr(self.blank(0), "guarantee", None) in UNSOUND:
             self.heuristic = f"{name}'s λ is a heuristic"
         gauged = self.has_evidence and self.has_width and problem.shared and not problem.strict
         self.gauge = gauge or (Gauge(self) if gauged else None)

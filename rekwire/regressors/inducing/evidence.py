@@ -48,6 +48,7 @@ class ByLeverage(InducingRidge):
     def __init__(self, data: Data, basis: Basis, ridge: float, priors: Any, prior: float, **settings: float) -> None:
         super().__init__(data, basis, ridge, **settings)
         self.priors, self.prior, self.share = priors, prior, data.memory.get("reach", 1.0) ** 4
+        self.latest: Any = None, None  # An input is probed just before it is added.
         self.usual = np.quantile(1 - self.explained / (priors(states_of(data)) / basis.variance + 1e-30), 0.98)
         self.inverses = np.array(
             [(whitener := penalized_whitener(gram, prior)).T @ whitener for gram in self.grams], "f4"
@@ -55,13 +56,15 @@ class ByLeverage(InducingRidge):
 
     def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
         features = self.at_points if similarities is None else self.basis.whitener @ similarities.astype(np.float32)
+        self.latest = inputs, features
         priors = self.priors(inputs) / self.basis.variance + 1e-30
         unexplained = np.maximum((1 - self.usual) * priors - (features**2).sum(0), 0.0)
         leverages = ((self.inverses @ features) * features).sum(1) + unexplained / max(self.prior, self.usual)
         return self.share * np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:
-        _downdate(self.inverses[group], self.basis.features(inputs)[:, 0])
+        features = self.latest[1] if inputs is self.latest[0] else self.basis.features(inputs)
+        _downdate(self.inverses[group], features[:, 0])
 
 
 @vectorized

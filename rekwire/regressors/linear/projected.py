@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats
+from rekwire._core.basics import Floats, Ints
+from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data
 from rekwire.regressors.inducing.basis import Basis, Singles
 from rekwire.regressors.inducing.evidence import ByLeverage
@@ -60,19 +61,13 @@ class Sparse:
     """The kernel for sparse ones. It keeps the inducing points dense, on the features that they have."""
 
     def __call__(self, inducing: Any, points: Any) -> Floats:
-        from scipy.sparse import csr_array
-
         if not hasattr(self, "table"):
             self.columns, numbers = np.unique(inducing.indices, return_inverse=True)
             self.table = np.zeros((len(self.columns), inducing.shape[0]), np.float32)
             np.add.at(
                 self.table, (numbers, np.arange(inducing.shape[0]).repeat(np.diff(inducing.indptr))), inducing.data
             )
-        numbers = np.searchsorted(self.columns, points.indices).clip(max=len(self.columns) - 1)
-        values = (points.data * (self.columns[numbers] == points.indices)).astype(np.float32)
-        if points.shape[0] == 1:
-            return (values @ self.table[numbers])[:, None]
-        return (csr_array((values, numbers, points.indptr), (points.shape[0], len(self.columns))) @ self.table).T
+        return _products(self.table, self.columns, points.indptr, points.indices, points.data).T
 
     def diagonal(self, points: Any) -> Floats:
         return np.add.reduceat(points.data**2, points.indptr[:-1])
@@ -80,6 +75,20 @@ class Sparse:
     def sketch(self, points: Any) -> Singles:
         used, numbers = np.unique(points.indices, return_inverse=True)
         return _sketch(type(points)((points.data, numbers, points.indptr), (points.shape[0], len(used))))
+
+
+@vectorized
+def _products(table: Singles, columns: Ints, starts: Ints, indices: Ints, values: Floats) -> Singles:
+    """Sparse points times a table whose rows are the features in ``columns``, which is sorted."""
+    products, numbers = np.zeros((len(starts) - 1, table.shape[1]), np.float32), np.searchsorted(columns, indices)
+    for point in range(len(products)):
+        total = products[point]
+        for entry in range(starts[point], starts[point + 1]):
+            if numbers[entry] < len(columns) and columns[numbers[entry]] == indices[entry]:
+                row, value = table[numbers[entry]], np.float32(values[entry])
+                for inducing in range(len(total)):
+                    total[inducing] += value * row[inducing]
+    return products
 
 
 def _sketch(points: Any) -> Singles:
