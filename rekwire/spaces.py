@@ -126,6 +126,8 @@ def _describe(space: spaces.Space, bounds: list[tuple[Any, Any, bool]]) -> list[
         bounds.append((np.zeros(space.shape), np.ones(space.shape), True))
     elif isinstance(space, spaces.Box):
         bounds.append((space.low, space.high, not np.issubdtype(space.dtype, np.floating)))
+    elif type(space).__module__.startswith("minigrid."):
+        raise ValueError("MiniGrid's mission is text; wrap the env in minigrid.wrappers.ImgObsWrapper, or pass its id")
     else:
         raise ValueError(
             f"observations in {space} are not numbers; drop or convert them with "

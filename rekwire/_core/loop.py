@@ -10,6 +10,7 @@ from rekwire._core.learner import Learner
 from rekwire._core.ledger import Ledger
 from rekwire._core.native import Part, jit
 from rekwire._core.random import Random
+from rekwire.spaces import LARGEST_ENTRY, moderate
 
 if TYPE_CHECKING:
     from rekwire.envs.task import Task
@@ -47,13 +48,15 @@ class Episodes(Part):
     spent: bool  # whether one of these has been reached
     allowed: Floats  # the λ at which to stop, for each stage and then in total
 
-    def __init__(self, learner: Learner, ledger: Ledger, task: "Task", seed: int, compiled: bool = True) -> None:
+    def __init__(
+        self, learner: Learner, ledger: Ledger, task: "Task", seed: int, compiled: bool = True, in_range: bool = True
+    ) -> None:
         self.world, self.ledger, self.random = task.world(), ledger, Random()
         self.learner = learner if compiled and not learner.interpreted else _Interpreted(learner)
         self.facts, self.horizon = task.facts, task.horizon
         self.seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 2
         self.gaps = np.zeros((0, 0, 0)) if task.gaps is None else task.gaps
-        self.lowest, self.highest = task.facts.reward_limits()
+        self.lowest, self.highest = task.facts.reward_limits() if in_range else (-LARGEST_ENTRY, LARGEST_ENTRY)
         self.returns, self.regrets = np.zeros(0), np.zeros(0)
         self.lengths, self.episode_unknowns = np.zeros(0, np.int32), np.zeros(0, np.int32)
         self.unknowns = np.zeros(task.horizon, np.int64)
@@ -141,6 +144,7 @@ class Episodes(Part):
         self.marks, self.history = grown(self.marks, self.marked + 1), grown(self.history, self.marked + 1)
 
     def reject(self, reward: float) -> None:
+        moderate("the reward", np.array([reward]))
         raise ValueError(
             f"reward {reward} at episode {self.ledger.episode}, stage {self.stage} is outside "
             f"reward_range={self.facts.reward_range}; pass the true range to Task"

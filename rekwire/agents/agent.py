@@ -38,11 +38,13 @@ class Agent(Configured, ABC):
     """Settings, and once it has met a task, all that it has learned there.
 
     Attributes:
+        needs_reward_range: Whether it is defined by one, so that a reward outside it is an error.
         unknowns: Its lifetime λ at each stage.
         provenance: What it knows of the task that gave it its data, to tell that from another.
         stationary: What the task that it last met declared.
     """
 
+    needs_reward_range = True
     learner: Learner | None = None
     ledger: Ledger
     task: Binding
@@ -70,6 +72,8 @@ class Agent(Configured, ABC):
         return self.trained()
 
     def _start(self, task: Binding) -> None:
+        if self.needs_reward_range:
+            task.facts.require_reward_range(task.name, type(self).__name__)
         ledger = Ledger()
         self.learner, self.ledger, self.task = self.build(task, ledger), ledger, task
         self.unknowns, self.provenance = np.zeros(task.facts.horizon, np.int64), {}

@@ -9,20 +9,22 @@ import math
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
-from rekwire._core.fields import Views, views
+from rekwire._core.fields import Views, named, views
 from rekwire._core.native import Part, jit
 from rekwire._core.rows import ENDED
 from rekwire._core.store import Transitions
+from rekwire.agents.aliasing import LIKELY, SURE, Aliasing
 from rekwire.envs.facts import Facts
 from rekwire.regressors.confidence import gaussian_width
 
-FINE, RANDOM, NOISY, CHANGED, STAGED, DECLINING, WRONG = range(7)
+FINE, RANDOM, NOISY, CHANGED, STAGED, DECLINING, ALIASED, WRONG, OUTGROWN = range(9)
 FINDINGS = {
     RANDOM: "one state and action had two different outcomes, which refutes deterministic=True",
     NOISY: "rewards varied more than reward_noise allows",
     CHANGED: "the outcomes of one state and action changed over time",
     STAGED: "the outcomes of one state and action differ between stages, so the task is not stationary",
     DECLINING: "an ending pays less at later stages, so the task is not stationary",
+    ALIASED: "what follows an observation depends on the step before it, so observations hide state",
     WRONG: "labels fell outside the regressor's intervals, which refutes its premise",
 }
 WINDOWS = (32, 256, 2048, 16384)
@@ -54,6 +56,7 @@ class Premises(Part):
     risk: float
     tries: Ints  # [pair, band of stages]
     probing: bool
+    aliasing: Aliasing
     declining: int  # a pair that so far ``declines``, or 0
     probe_from: int  # the first stage at which this episode may probe
     longest: int  # the last stage reached so far
@@ -63,7 +66,7 @@ class Premises(Part):
         self.pairs, self.outcomes = np.zeros((64, ODD_REWARD + 1)), np.zeros((64, ODD + 1))
         # A task that keeps raising alarms breaks the model in some other way, and forgetting will not mend that.
         self.risk = math.log(3 / delta) * 2 ** max(alarms - 3, 0)
-        self.tries = np.zeros((64, 0), np.int64)
+        self.tries, self.aliasing = np.zeros((64, 0), np.int64), Aliasing(store, False)
         self.expect(facts)
         if store.pairs:  # The order of what is already stored is not known, so each first window is passed over.
             self.grow()
@@ -82,11 +85,12 @@ class Premises(Part):
         self.probing = wanted
         if wanted and not self.tries.shape[1]:
             self.tries = np.zeros((len(self.pairs), min(self.horizon, BANDS)), np.int64)
+            self.aliasing = Aliasing(self.store, True)
 
     def progress(self) -> Views:
         self.grow()
         found = views(self, "pairs", "tries", first=self.store.pairs + 1) | views(self, "risk", "longest", "declining")
-        return found | views(self, "outcomes", first=self.store.outcomes + 1)
+        return found | named("aliasing", self.aliasing.views()) | views(self, "outcomes", first=self.store.outcomes + 1)
 
     @jit
     def begin(self, episodes: int) -> None:
@@ -145,6 +149,10 @@ class Premises(Part):
             self.outcomes[outcome, group] += member
         if self.probing and store.successor[outcome] == ENDED and self.declining in (0, pair):
             self.declining = pair * self.declines(pair)
+        if self.probing:
+            self.aliasing.see(stage, pair, outcome)
+            if self.aliasing.leads(SURE):
+                return ALIASED
         if count % WINDOWS[0] and not (self.reward_noise > 0 and count < WINDOWS[0]):
             return FINE
         return self.examine(pair, count)
@@ -161,6 +169,10 @@ class Premises(Part):
                 finding = CHANGED
         if not finding and store.layers == 1 and count & (count - 1) == 0:
             finding = STAGED * (self.staged(pair, LATE, risk) or self.staged(pair, ODD, risk))
+        if finding and self.probing and self.aliasing.leads(LIKELY):
+            return ALIASED
+        if finding and self.probing and self.aliasing.pleads():
+            return FINE
         return DECLINING if finding and store.layers == 1 and self.declines(pair) else finding
 
     @jit

@@ -7,20 +7,24 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields, Views, named, views
-from rekwire._core.learner import OPTIMISTIC, Budgets, stage_budgets
+from rekwire._core.learner import GREEDY, OPTIMISTIC, Budgets, stage_budgets
 from rekwire._core.native import jit
 from rekwire._core.random import Random
 from rekwire._core.rows import FIRST_ROW
-from rekwire.agents.audit import DECLINING, FINDINGS, NOISY, RANDOM, STAGED, WRONG, Premises
+from rekwire.agents.audit import ALIASED, DECLINING, FINDINGS, NOISY, OUTGROWN, RANDOM, STAGED, WRONG, Premises
 from rekwire.agents.guarantee import guarantee, stands
+from rekwire.agents.loops import Loops, dithered, shorten_sight
 from rekwire.agents.optimism import Bonus, describe, make_optimism
 from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
 from rekwire.agents.rekwire import Relabelling
+from rekwire.agents.scale import Scale
 from rekwire.agents.snapshots import Snapshots
+from rekwire.envs.facts import UNBOUNDED
 from rekwire.regressors.alarm import ROUNDING, Alarm
 from rekwire.regressors.attach import attach
 from rekwire.regressors.calibration import NOISE_ALLOWANCE, Calibration
+from rekwire.regressors.fit import Fit
 from rekwire.regressors.problem import Problem
 from rekwire.spaces import State
 
@@ -37,21 +41,22 @@ class Driver(Relabelling):
         self.horizon, self.claims, self.asked, self.audits_facts = problem.facts.horizon, True, -1, audit
         self.calibration, self.alarm = Calibration(problem.delta, self.horizon), Alarm(problem.delta)
         self.guide, self.valued, self.random = np.zeros((0, 0), np.int32), np.ones(FIRST_ROW, bool), Random()
-        self.snapshots = Snapshots(self)
+        self.snapshots, self.scale, self.declared = Snapshots(self), Scale(problem.facts), problem.facts
+        self.loops = Loops(problem.space.actions)
         problem.clear(FIRST_ROW)
         self.start()
 
     def start(self) -> None:
         """Put the regressor to work on the problem's store, as the facts now stand, and state the guarantee."""
         problem, ledger = self.problem, self.problem.ledger
-        fit = attach(self.regressor, problem)
+        fit = self.attach()
         if not (fit.grades or problem.strict or callable(self.rule)):
             problem.strict = True
             if self.rule is not None:
                 ledger.note("note", "graded optimism needs a regressor with estimate(x), so every λ is worth the cap")
         if fit.has_width and not (problem.calibrated or stands(problem, fit)):
             problem.calibrated = True
-            fit = attach(self.regressor, problem)  # It may choose another fit now, as it will after a load.
+            fit = self.attach()  # It may choose another fit now, as it will after a load.
         if problem.calibrated:
             self.calibration.start()
         if getattr(self, "store", None) is not problem.store:
@@ -77,11 +82,22 @@ class Driver(Relabelling):
         ledger.settings["share_stages"] = problem.shared
         ledger.settings["optimism"] = "cap" if problem.strict else describe(self.rule)
         ledger.settings |= {"epsilon": float(problem.epsilons()[0]), "delta": problem.delta} if promises else {}
+        ledger.settings |= {"reward_range": list(problem.seen.reward_range)} if problem.seen else {}
         ledger.claim(*guarantee(problem, fit))
+
+    def attach(self) -> Fit:
+        problem = self.problem
+        if self.scale.follows:
+            # A value_range that came with a false reward_range is not believed either.
+            values = UNBOUNDED if self.declared.has_reward_range else self.declared.value_range
+            problem.seen, problem.facts = self.scale.facts(problem.facts, values)
+        return attach(self.regressor, problem)
 
     def restart(self) -> None:
         """The same, on a store that already holds transitions."""
+        memory = self.fit.memory
         self.start()
+        self.fit.memory = memory
         self.fit.rebuild()
         if not self.searches:
             self.replan(0, 0)
@@ -99,6 +115,8 @@ class Driver(Relabelling):
         plan.fading = min(
             (self.rule if isinstance(self.rule, Bonus) else Bonus()).fading, EPISODE_FADING / self.horizon
         )
+        if self.aliased and view in (OPTIMISTIC, GREEDY):
+            shorten_sight(plan)
         return plan
 
     def declare(self, stationary: bool | None) -> None:
@@ -106,7 +124,7 @@ class Driver(Relabelling):
         problem.weaken(stationary=stationary)
         self.premises.probe_if(self.audits_facts and problem.shared and stationary is None and problem.space.discrete)
         self.optimism.negligible = NEGLIGIBLE * self.optimism.unit / self.horizon * (stationary is None)
-        self.recalls = self.searches and not (self.premises.probing or problem.calibrated)
+        self.recalls = self.searches and not (self.premises.probing or problem.calibrated or self.aliased)
         if problem.shared and stationary is False:
             problem.ledger.qualify("shared", "none", "its stages share their data, and the task is not stationary")
 
@@ -124,6 +142,8 @@ class Driver(Relabelling):
         if self.searches and rows > len(self.plan.choices):
             self.plan.choices = grown(self.plan.choices, rows)
             self.reach.admit(len(self.plan.choices) - 1)
+        if self.aliased:
+            self.loops.reserve(rows)
         if self.online:
             self.plan.widen(rows)
         if rows > 2 * self.limit and not self.problem.space.size:
@@ -140,15 +160,24 @@ class Driver(Relabelling):
             problem.ledger.note("limit", f"the store reached {self.limit:,.0f} inputs; old and crowded ones make room")
             problem.ledger.qualify("thinned", "none", "the store was thinned")
             problem.calibrated |= self.fit.has_width
-        self.untidy, self.valued[FIRST_ROW:], memories = False, False, self.fit.memory
-        self.start()
-        self.fit.memory = memories
-        self.fit.rebuild()
-        self.replan(0, 0)
+        self.untidy, self.valued[FIRST_ROW:] = False, False
+        self.restart()
         return rows
+
+    def rescale(self) -> None:
+        scale, (low, high) = self.scale, self.declared.reward_range
+        if not scale.follows:
+            finding = (
+                f"a reward of {scale.most if scale.most > high else scale.least:g} refutes reward_range={low, high}"
+            )
+            self.problem.ledger.refute(finding, "it now goes by the rewards that it sees")
+        scale.settle()
+        self.restart()
 
     def recover(self, finding: int, pair: int) -> None:
         problem, store, refute = self.problem, self.store, self.problem.ledger.refute
+        if finding == OUTGROWN:
+            return self.rescale()
         if finding == RANDOM and problem.shared and problem.facts.stationary is None:
             finding = STAGED  # What nobody declared is doubted first.
         if finding == DECLINING:  # Shared stages still find the way to get there soonest, and far faster.
@@ -166,6 +195,9 @@ class Driver(Relabelling):
             variance = store.reward_squares[pair] / store.count[pair] - (store.reward[pair] / store.count[pair]) ** 2
             problem.weaken(reward_noise=2 * math.sqrt(variance))
             refute(FINDINGS[finding], f"raised reward_noise to {problem.facts.reward_noise:.3g}")
+        elif finding == ALIASED:
+            refute(FINDINGS[finding], "it keeps its data, claims nothing more, and varies its actions to escape loops")
+            self.audits_facts, self.claims, self.aliased = False, bool(self.fit.heuristic), True
         elif self.fit.merge:
             refute("states with the same features did not behave alike", "it claims nothing more, and still learns")
             self.audits_facts, self.claims = False, bool(self.fit.heuristic)
@@ -189,6 +221,8 @@ class Driver(Relabelling):
                 if claims:
                     known = plan.answers.known[0, action] and self.claims and plan.calibration.allows()
                     value = plan.prediction(first + index, plan.answers.centres[0, action]) if known else math.nan
+                elif plan.kind == GREEDY and self.aliased:
+                    value = dithered(value, first + index, action)
                 elif plan.kind == OPTIMISTIC:
                     value = min(value, plan.caps[first + index])
                 table[index, action] += value
@@ -217,7 +251,7 @@ class Driver(Relabelling):
 
     def learned(self) -> Views:
         """What a checkpoint must hold beyond the data."""
-        flags = views(self, "episodes", "steps", "audits_facts", "corrects", "claims", "untidy")
+        flags = views(self, "episodes", "steps", "audits_facts", "corrects", "aliased", "claims", "untidy")
         return flags | named("calibration", self.calibration.views())
 
     def progress(self) -> Views:
@@ -234,11 +268,14 @@ class Driver(Relabelling):
     def state(self) -> dict[str, Any]:
         progress = self.progress() | self.fit.progress() | self.fit.memories()
         progress |= {"values": self.plan.values[:, : self.fit.columns()], "expected": self.plan.expected}
-        return self.problem.state() | self.learned() | {"progress": progress}
+        scale = self.scale.views() if self.scale.follows else None
+        return self.problem.state() | self.learned() | {"scale": scale, "progress": progress}
 
     def restore(self, fields: Fields) -> None:
         self.problem.restore(fields, self.store.rows)
-        fields.fill(views(self, "audits_facts"))
+        fields.fill(views(self, "audits_facts", "aliased"))
+        if fields.get("scale") is not None:
+            fields.group("scale").fill(self.scale.views())
         self.start()
         fields.fill(self.learned())
         if fields.get("progress") is None:

@@ -6,6 +6,16 @@ from rekwire.regressors.problem import Problem
 
 def guarantee(problem: Problem, fit: Fit) -> tuple[str, str]:
     """The guarantee, and the reason for it."""
+    claim, reason = _given_the_facts(problem, fit)
+    if problem.seen is None or claim == "none":
+        return claim, reason
+    if claim == "calibrated":
+        return claim, reason + "; with no reward_range, the default ε follows the returns seen" * (not problem.epsilon)
+    premise = "with no reward_range, an answer holds if rewards stay within those seen by then, which set the default ε"
+    return "assumed", premise if claim == "proved" else f"{reason}; {premise}"
+
+
+def _given_the_facts(problem: Problem, fit: Fit) -> tuple[str, str]:
     if problem.calibrated:
         return "calibrated", (
             f"at most δ={problem.delta:g} of the answers that it checked were known and further than ε from their "

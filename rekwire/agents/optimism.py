@@ -84,7 +84,7 @@ class Optimism(Part):
 
     def __init__(self, bonus: Bonus, problem: Problem) -> None:
         self.store = problem.store
-        self.strict, self.unit = problem.strict, max(problem.facts.reward_size(), problem.facts.reward_noise)
+        self.strict, self.unit = problem.strict, max(problem.reward_size(), problem.facts.reward_noise)
         self.scatter, self.growth, self.patience, self.caution = (
             bonus.scatter,
             bonus.growth,

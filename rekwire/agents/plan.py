@@ -38,6 +38,9 @@ class Plan(Part):
     best_reward: float
     toll: float
     haste: float  # what V loses at each step, where a reward has been seen to decline
+    discount: float
+    boldness: float  # the share of the best label in sight that optimism reaches for; at 1, the cap
+    tolerance: float  # within which two stages count as the same
     lure: float  # how far above the cap an untried action stands, so that tolls cannot hide it
     exact: bool  # whether a pair has one outcome, whose V is at hand
     generalizes: bool  # whether a centre means something even without evidence
@@ -55,7 +58,7 @@ class Plan(Part):
             problem.store.worst_ending() if generalizes else 0.0,
             facts.reward_range[1],
         )
-        self.toll = TOLL * problem.sizes().max()
+        self.toll, self.discount, self.boldness = TOLL * problem.sizes().max(), 1.0, 1.0
         # The longer an action goes without evidence while others gain it, the likelier that it only idles.
         self.delay = min(max(calibration.needed - 1, 0.0) ** 2, 1.0)
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
@@ -151,7 +154,7 @@ class Plan(Part):
             if len(self.expected):
                 value += self.fading * (self.expected[stage, rows[index]] - value)
             values[rows[index]], most = value, max(most, value)
-            same &= value == onward[rows[index]]
+            same &= abs(value - onward[rows[index]]) <= self.tolerance * abs(value)
         if answers.size:
             self.tops[stage - 1] = min(self.best_reward + most, self.caps[stage - 1])
         return same
@@ -163,7 +166,7 @@ class Plan(Part):
             value = max(value, values[index, action])
         if len(self.policy):
             value = self.follow_policy(stage, index, value)
-        value -= self.haste
+        value = self.discount * value - self.haste
         if self.generalizes:
             value = min(value, self.caps[stage])
         return max(value, self.floors[stage]) if self.kind != GREEDY or self.generalizes else value

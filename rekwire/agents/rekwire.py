@@ -16,9 +16,11 @@ from rekwire._core.native import jit
 from rekwire._core.random import Random
 from rekwire._core.rows import ENDED, Core
 from rekwire._core.store import Transitions
-from rekwire.agents.audit import FINE, RANDOM, WRONG, Premises
+from rekwire.agents.audit import FINE, OUTGROWN, RANDOM, WRONG, Premises
+from rekwire.agents.loops import Loops
 from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
+from rekwire.agents.scale import Scale
 from rekwire.regressors.alarm import Alarm
 from rekwire.regressors.calibration import Calibration
 
@@ -62,6 +64,7 @@ class Relabelling(Core):
 
     # The audit.
     premises: Premises
+    scale: Scale
     alarm: Alarm
     noises: Floats  # how sub-Gaussian each stage's labels are
     allowance: float  # what declared noise adds to ε when calibration judges an answer
@@ -69,6 +72,8 @@ class Relabelling(Core):
     audits_labels: bool
     corrects: bool  # whether it learns from known answers that were wrong
     claims: bool
+    aliased: bool  # whether observations hide state
+    loops: Loops
 
     @jit
     def choose(self, stage: int, row: int) -> int:
@@ -83,9 +88,11 @@ class Relabelling(Core):
         if fresh and self.recalls and plan.choices[row, stage]:
             return plan.recall(stage, row)
         self.ask(plan, self.fit, stage, row)
-        action = plan.best(self.random.bits() % self.store.actions if plan.generalizes else 0)
         if self.local:
             plan.values[stage, row] = plan.state_value(stage, 0)
+        if self.aliased:
+            return self.loops.escape(plan, row, self.episodes, self.random.bits())
+        action = plan.best(self.random.bits() % self.store.actions if plan.generalizes else 0)
         if fresh and self.recalls and plan.answers.known[0, action]:
             plan.choices[row, stage] = action + 1
         return self.premises.probe(stage, row, action) if self.premises.probing else action
@@ -103,12 +110,16 @@ class Relabelling(Core):
         pair, finding, missed = self.store.pair(stage, row, action), FINE, False
         if self.audits_facts and pair and self.premises.contradicts(pair, reward, successor):
             finding = RANDOM
+        if self.scale.outgrown(reward, stage == 0, successor == ENDED or stage == self.horizon - 1):
+            finding = OUTGROWN
         stored = unknown or not self.frugal or finding != FINE or self.guide.shape[1] > 0
         if stored:
             finding = max(finding, self.keep(stage, row, action, reward, successor, evidence, unknown))
 
         if self.calibration.active:
-            label = plan.prediction(stage, reward + self.state_value(stage + 1, successor))
+            label = reward + self.state_value(stage + 1, successor)
+            if finding != OUTGROWN and not self.scale.follows:  # Only a declared range says what a label can be.
+                label = plan.prediction(stage, label)
             missed = abs(label - plan.prediction(stage, centre)) > plan.epsilons[stage] + self.allowance
             self.calibration.judge(stage, width, plan.epsilons[stage], evidence, not unknown, missed)
         elif self.audits_labels and width < math.inf:
@@ -146,7 +157,9 @@ class Relabelling(Core):
         """Turn the answers at hand into action values: the prediction where it is known, and optimism for λ."""
         plan.classify(stage)
         if plan.kind == OPTIMISTIC:
-            self.optimism.apply(plan.answers, stage, plan.action_floors[stage], plan.tops[stage], plan.caps[stage])
+            top = plan.tops[stage] * plan.boldness
+            cap = plan.caps[stage] if plan.boldness == 1 else top
+            self.optimism.apply(plan.answers, stage, plan.action_floors[stage], top, cap)
             plan.value_optimistically(stage)
         else:
             plan.value_otherwise(stage)
@@ -206,6 +219,8 @@ class Relabelling(Core):
         if self.episodes > self.grows_at:
             self.grows_at = GROWTH * self.episodes
             self.optimism.grow(self.episodes)
+            if self.scale.follows:
+                self.review_hope()
             if self.news > 0:
                 self.news, self.version = 0.0, self.version + 1
 
@@ -250,6 +265,10 @@ class Relabelling(Core):
 
     def new_plan(self, view: int) -> Plan:
         raise NotImplementedError
+
+    def review_hope(self) -> None:
+        if self.scale.review(self.episodes, self.store, self.horizon, self.local):
+            self.recover(OUTGROWN, 0)
 
     def recover(self, finding: int, pair: int) -> None:
         """Stop claiming what was refuted, and learn on without it."""

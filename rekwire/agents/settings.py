@@ -67,6 +67,8 @@ class Rekwire(RegressorAgent):
     0.2
     """
 
+    needs_reward_range = False
+
     def __init__(
         self,
         regressor: Any = None,
@@ -88,6 +90,7 @@ class Rekwire(RegressorAgent):
         That holds with probability ``1 - delta``. Each stage gets ε/(4H), and the count rule that ensures it.
         """
         task = task if isinstance(task, Binding) else Binding.of(as_task(task))
+        task.facts.require_reward_range(task.name, "from_accuracy")
         each, half = positive("epsilon", epsilon) / (4 * task.facts.horizon), fraction("delta", delta) / 2
         agent = cls(Tabular(each, half), features, share_stages=share_stages, optimism="cap")
         agent.regressor = Tabular(each, half, m=sound_count(agent.pose(task, Ledger(), shared=agent.shares(task))[1]))

@@ -10,6 +10,7 @@ import numpy as np
 from rekwire._core.basics import Floats, TooLargeError, ordered_pair, positive, whole
 
 MAX_HORIZON = 100_000
+UNBOUNDED = (-math.inf, math.inf)
 
 
 @dataclass
@@ -17,8 +18,8 @@ class Facts:
     """A task's facts; ``Task`` explains each."""
 
     horizon: int
-    reward_range: tuple[float, float]
-    value_range: tuple[float, float] = (-math.inf, math.inf)
+    reward_range: tuple[float, float] = UNBOUNDED
+    value_range: tuple[float, float] = UNBOUNDED
     reward_noise: float = 0.0
     deterministic: bool = False
     stationary: bool | None = None
@@ -27,7 +28,9 @@ class Facts:
         self.horizon = whole("horizon", self.horizon)
         if self.horizon > MAX_HORIZON:
             raise TooLargeError(f"horizon={self.horizon:,} is over the limit of {MAX_HORIZON:,}; pass a shorter one")
-        self.reward_range = ordered_pair("reward_range", self.reward_range)
+        self.reward_range = ordered_pair(
+            "reward_range", self.reward_range, finite=not np.array_equal(self.reward_range, UNBOUNDED)
+        )
         self.value_range = ordered_pair("value_range", self.value_range, finite=False)
         self.reward_noise = positive("reward_noise", self.reward_noise, zero=True)
         for name in ("deterministic", "stationary")[: 1 + (self.stationary is not None)]:
@@ -36,6 +39,16 @@ class Facts:
             setattr(self, name, bool(getattr(self, name)))
         if (self.floors() > self.caps()).any():
             raise ValueError(f"no return fits both reward_range={self.reward_range} and value_range={self.value_range}")
+
+    @property
+    def has_reward_range(self) -> bool:
+        return self.reward_range != UNBOUNDED
+
+    def require_reward_range(self, task: str, user: str) -> None:
+        if not self.has_reward_range:
+            raise ValueError(
+                f"{user} needs a reward_range, and {task} declares none; pass it, as in Task(env, reward_range=(0, 1))"
+            )
 
     def matches(self, other: "Facts") -> bool:
         """Whether the two say the same. A ``value_range`` counts by what it tightens, and ``stationary`` not at all."""

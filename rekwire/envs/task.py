@@ -10,6 +10,7 @@ from gymnasium import wrappers
 from rekwire._core.basics import Floats, whole
 from rekwire.envs.facts import Facts, gymnasium_facts
 from rekwire.envs.finite import FiniteMDP
+from rekwire.envs.foreign import DmEnv, make
 from rekwire.envs.model import Model
 from rekwire.envs.worlds import Simulator, Stepped
 from rekwire.envs.wrappers import DiscreteActions
@@ -37,9 +38,10 @@ class Task:
     changed them.
 
     Args:
-        env: A Gymnasium env or id, or the name of a built-in task.
+        env: A Gymnasium env or id, a dm_env, or the name of a built-in task.
         horizon: The steps in an episode; by default the smallest of the env's time limits.
-        reward_range: Bounds on rewards, or on their means where ``reward_noise`` is given.
+        reward_range: Bounds on rewards, or on their means where ``reward_noise`` is given. Without them,
+            ``Rekwire`` goes by the rewards that it sees.
         value_range: Bounds on V*, the optimal value of any state at any stage. A tight one speeds learning.
         reward_noise: How sub-Gaussian the noise on rewards is, such as its standard deviation. By default 0.
         deterministic: Whether transitions and mean rewards are; starts may still be random. By default not.
@@ -74,12 +76,18 @@ class Task:
         self.env: Any = _make(env, horizon, env_kwargs or {}) if isinstance(env, str) else env
         if env_kwargs and not isinstance(env, str):
             raise ValueError("env_kwargs goes with an id; this env is already made")
+        if hasattr(env, "observation_spec") and not isinstance(env, gym.Env | type):
+            self.env = DmEnv(env)
         if not isinstance(self.env, gym.Env):
             raise TypeError(f"{env!r} is not one Gymnasium env; {_advice(env)}")
         self.space = Space(self.env.observation_space, self.env.action_space)
         core: Any = self.env.unwrapped
         layers = _layers(self.env)
-        self.name: str = self.env.spec.id if self.env.spec else type(core).__name__
+        self.name: str = (
+            self.env.spec.id
+            if self.env.spec
+            else type(getattr(env, "raw_env", env) if type(core) is DmEnv else core).__name__
+        )
         changes = [layer for layer in layers if type(layer) not in _HARMLESS]
         self.model = None if changes else _model(core)
         if self.model and (self.model.states, self.model.actions) != (self.space.size, self.space.actions):
@@ -95,9 +103,8 @@ class Task:
             declared["horizon"] = horizon or shortest
         facts = _surviving(own, changes, declared["horizon"])
         facts |= {name: value for name, value in declared.items() if value is not None}
-        for name, example in (("horizon", "100"), ("reward_range", "(0, 1)")):
-            if name not in facts:
-                raise ValueError(f"{self.name} does not declare its {name}; pass it, as in Task(env, {name}={example})")
+        if "horizon" not in facts:
+            raise ValueError(f"{self.name} does not declare its horizon; pass it, as in Task(env, horizon=100)")
         self.facts = Facts(**facts)
         bare = isinstance(core, FiniteMDP) and not layers
         self.simulated = self.model is not None and (isinstance(env, str) or bare)
@@ -160,10 +167,8 @@ def as_task(task: Any) -> Task:
 
 
 def _make(name: str, horizon: int | None, kwargs: dict[str, Any]) -> gym.Env:
-    ids = {known.lower(): known for known in gym.registry}
-    name = ids.get(name.lower()) or ids.get(f"rekwire/{name.lower()}") or ids.get(f"rekwire/{name.lower()}-v0") or name
     try:
-        return gym.make(name, max_episode_steps=horizon, **kwargs)
+        return make(name, max_episode_steps=horizon, **kwargs)
     except Exception as error:  # An env's constructor may raise anything for a setting that it does not take.
         settings = f" with {kwargs}" if kwargs else ""
         cause = " ".join(str(error).split())
@@ -175,8 +180,6 @@ def _advice(env: Any) -> str:
         return f"pass an instance, {env.__name__}(), not the class"
     if hasattr(env, "num_envs"):
         return "it is a vector of envs, so pass a single one, as gymnasium.make gives"
-    if hasattr(env, "observation_spec"):
-        return "it is a dm_env, so write a gymnasium.Env whose reset and step call it"
     if hasattr(env, "observation_space"):
         return "wrap an old Gym env in shimmy.GymV21CompatibilityV0(env=env)"
     return "pass an instance of gymnasium.Env, or its id"

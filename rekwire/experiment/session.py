@@ -60,7 +60,7 @@ class Session:
                 earlier = self.folder.restore() if resume and self.folder.checkpoint.exists() else None
         self.learner = agent.bind(task)
         self.meeting = Meeting(agent, task)
-        self.loop = Episodes(self.learner, agent.ledger, task, seed, compiled)
+        self.loop = Episodes(self.learner, agent.ledger, task, seed, compiled, agent.needs_reward_range)
         self.first_episode, self.started, self.chunk = agent.episodes, time.perf_counter(), 1
         self.saved_at = self.started
         if earlier:

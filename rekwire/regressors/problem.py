@@ -57,6 +57,7 @@ class Problem:
         calibrated: Whether λ is decided by calibration, so that widths need only rank the inputs.
         label_noise: What calibration is to allow for, beyond the task's ``reward_noise``.
         bounding: Whether the intervals are for a certificate.
+        seen: Where no range of rewards is declared, the facts as seen. ``facts`` then has those hoped for.
         store: The transitions to fit.
     """
 
@@ -74,6 +75,7 @@ class Problem:
     calibrated: bool = False
     label_noise: float = 0.0
     bounding: bool = False
+    seen: "Facts | None" = None
     design: Design | None = None
     store: Any = None
 
@@ -109,8 +111,11 @@ class Problem:
         return bounding
 
     def epsilons(self) -> Floats:
-        spans = self.facts.spans()
+        spans = (self.seen or self.facts).spans()
         return np.full(len(spans), float(self.epsilon)) if self.epsilon else EPSILON_SHARE * spans
+
+    def reward_size(self) -> float:
+        return (self.seen or self.facts).reward_size()
 
     def spans(self) -> Floats:
         """The length of the range of an action's value."""

@@ -78,6 +78,7 @@ def certify(
     """
     epsilon, delta = positive("epsilon", epsilon), fraction("delta", delta)
     max_episodes, task = whole("max_episodes", max_episodes, 0), as_task(task)
+    task.facts.require_reward_range(task.name, "certify")
     session = Session(agent, task, whole("seed", seed, 0), logdir)
     session.certifies = True
     stepped, bounds_delta = task.model is None, (1 - FRESH_SHARE) * delta

@@ -87,7 +87,7 @@ class InducingRidge:
     def __init__(self, data: Data, basis: Basis, ridge: float, least_spread: float = 0.0, slack: float = 0.0) -> None:
         self.data, self.basis, self.ridge, self.slack = data, basis, ridge, slack
         moves, self.at_points = data.transitions, basis.features(basis.points)
-        self.least_spread = max(least_spread, data.problem.facts.reward_size() / 100 if data.problem else 0.0)
+        self.least_spread = max(least_spread, data.problem.reward_size() / 100 if data.problem else 0.0)
         features = np.ascontiguousarray(basis.features(states_of(data)).T)
         self.mean_reward = float(np.average(moves.rewards, weights=data.counts)) if moves else 0.0
         self.explained, self.grams, gains = np.vecdot(features, features), [], []
@@ -142,7 +142,7 @@ class InducingRidge:
         data = self.data
         assert data.problem is not None
         facts = data.problem.facts
-        flat = np.ptp(expected, axis=1).max() < FLAT * max(map(abs, facts.reward_range))
+        flat = np.ptp(expected, axis=1).max() < FLAT * max(map(abs, (data.problem.seen or facts).reward_range))
         if not (flat and expected[0].max() < facts.caps()[1] - facts.spans()[0] / 10):
             return {"reach": 1.0}
         return {"reach": max(data.memory.get("reach", 1.0) * (CLOSER if data.unknown_share <= RARE else 1), CLOSEST)}

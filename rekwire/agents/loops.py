@@ -1,0 +1,57 @@
+"""Acting where observations hide state. All of it is heuristic.
+
+States that look alike are then averaged, so an action that does nothing here can seem to lead on, and a greedy policy
+repeats it for ever. A discount makes such waiting cost something. Little optimism keeps the data on the policy's own
+path, where the averages are right. And both ways of acting get out of a loop that they are in.
+"""
+
+import math
+
+import numpy as np
+
+from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.native import Part, jit
+from rekwire.agents.audit import GOLDEN
+from rekwire.agents.plan import Plan
+
+BOLDNESS = 0.05
+SAME = 1e-2  # Stages whose values differ by less than this share of them are not planned apart.
+AGAIN = 0.9  # An action keeps this share of its value each time that an episode repeats it.
+DITHER = 0.15  # the most that ``dithered`` adds, as a share of the value
+
+
+def shorten_sight(plan: Plan) -> None:
+    """Have a plan look about √H / 2 steps ahead."""
+    plan.discount = 1 - min(2 / math.sqrt(len(plan.caps)), 0.1)
+    plan.boldness, plan.tolerance = BOLDNESS, SAME
+
+
+@jit
+def dithered(value: float, stage: int, action: int) -> float:
+    """A greedy value, now and then a little higher. That goes by the stage, which is all that ``act`` remembers."""
+    return value + DITHER * abs(value) * ((stage + 1) * (stage + 7 * action + 1) * (action + 2) * GOLDEN % 1) ** 4
+
+
+class Loops(Part):
+    """What an exploring episode has done so far."""
+
+    repeats: Floats  # [row, action]
+    episodes: Ints  # for each row, the episode that those are from
+
+    def __init__(self, actions: int) -> None:
+        self.repeats, self.episodes = np.zeros((0, actions)), np.zeros(0, np.int64)
+
+    def reserve(self, rows: int) -> None:
+        self.repeats, self.episodes = grown(self.repeats, rows), grown(self.episodes, rows)
+
+    @jit
+    def escape(self, plan: Plan, row: int, episode: int, lot: int) -> int:
+        """The best of the actions at hand, each marked down for having led back here."""
+        values, repeats = plan.answers.values[0], self.repeats[row]
+        for action in range(len(values)):
+            repeats[action] *= self.episodes[row] == episode
+            values[action] -= (1 - AGAIN ** repeats[action]) * abs(values[action]) + plan.toll * repeats[action]
+        action = plan.best(lot % len(values))
+        repeats[action] += 1
+        self.episodes[row] = episode
+        return action
