@@ -120,6 +120,34 @@ def greedy_return(agent, env, episodes=10):
     return total / episodes
 
 
+class Doors(gym.Env):
+    """Two doors that look alike, of which one is open in each episode. The locked one does nothing."""
+
+    observation_space, action_space = gym.spaces.Discrete(4), gym.spaces.Discrete(3)
+
+    def __init__(self):
+        self.facts = {"horizon": 100}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room, self.open = 0, int(self.np_random.random() < 0.4)
+        return 0, {}
+
+    def step(self, action):
+        self.room = max(self.room - 1, 0) if action == 2 else self.room + (action == self.open)
+        return int(self.room), float(self.room == 3), self.room == 3, False, {}
+
+
+def undeclared(env, scale=1.0, **facts):
+    """A task with its rewards rescaled, and no facts but its horizon and ``facts``."""
+    scaled = gym.wrappers.TransformReward(env, lambda reward: scale * reward)
+    return rk.Task(scaled, horizon=rk.Task(env).horizon, **facts)
+
+
+def one_hot_walk():
+    return Walk(gym.spaces.Box(0, 1, (5,), np.float64), lambda position: np.eye(5)[position])
+
+
 class Mean:
     """A plain plug-in: the mean of an input's first m labels."""
 

@@ -34,7 +34,7 @@ from rekwire.experiment import CheckpointError
 from rekwire.experiment.checkpoint import load_all
 from rekwire.features import Fourier, Grid
 from rekwire.regressors import BatchRegressor, FlatModel, Kernel, Linear, Tabular
-from support import ROOT, Mean, Walk, python, q_table, random_mdp, scalars
+from support import ROOT, Corridor, Doors, Mean, Walk, one_hot_walk, python, q_table, random_mdp, scalars, undeclared
 
 
 def phi(state, action):
@@ -211,6 +211,14 @@ SITUATIONS = {
     "refuted norm": named("sound_refuted", noted("is calibrated")),
     "refuted plug-in": named("replayed_refuted", noted("trains on such labels")),
     "refuted classic": named("classic_refuted", noted("forgot all")),
+    "no reward range": (Case(rk.Rekwire, lambda: undeclared(RiverSwim(4, 8)), 15), None),
+    "no reward range, continuous": (Case(rk.Rekwire, lambda: undeclared(Corridor()), 9), None),
+    "refuted reward range": (
+        Case(rk.Rekwire, lambda: Walk(reward=lambda paid: 5.0 * paid), 9),
+        noted("refutes reward"),
+    ),
+    "hidden state": (Case(rk.Rekwire, Doors, 200), noted("hide state")),
+    "recurring floats": (Case(rk.Rekwire, one_hot_walk, 12), noted("a table takes over")),
     "changed": (Case(rk.Rekwire, changing(), 600), noted("changed over time")),
 }
 

@@ -1,5 +1,8 @@
 """Both forms of REKWIRE, with every kind of regressor."""
 
+import gc
+import weakref
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from sklearn.gaussian_process.kernels import RBF
 import rekwire as rk
 from rekwire.envs import CombinationLock, DeepSea, FiniteMDP, Fork, LinearMDP, RichLock, RiverSwim, Rotated
 from rekwire.regressors import Kernel, Linear, Memorization, Tabular
-from support import Mean, Walk, q_table, random_arrays, random_mdp, recorded
+from support import Corridor, Mean, Walk, q_table, random_arrays, random_mdp, recorded
 
 REGRESSORS = {
     "tabular": Tabular,
@@ -252,7 +255,7 @@ def bad_at_3(value):
     ("agent", "env", "message"),
     [
         (
-            rk.Rekwire(),
+            rk.RMax(),
             Walk(reward=lambda paid: 5.0 * paid),
             r"reward 5.0 at episode \d+, stage \d+ is outside reward_range",
         ),
@@ -307,3 +310,17 @@ def test_stopping_rules():
     assert (result.episodes, result.steps) == (3, 60)
     result = rk.run(rk.Rekwire(), RiverSwim(), episodes=100, budget=70, stop_at_budget=True)
     assert result.episode_unknowns[:-1].sum() < 70 <= result.unknowns.sum()
+
+
+@pytest.mark.parametrize(("regressor", "make"), [(None, Walk), (None, Corridor), (Linear(), Walk), (Mean(), Walk)])
+def test_an_agent_is_freed_without_the_cycle_collector(regressor, make):
+    rk.run(rk.Rekwire(regressor), make(), 5)  # Compilation makes cycles of its own.
+    gc.disable()
+    try:
+        rk.run(agent := rk.Rekwire(regressor), env := make(), 5)
+        agent.act(env.reset()[0])
+        store = weakref.ref(agent.learner.core.store)
+        del agent
+        assert store() is None
+    finally:
+        gc.enable()

@@ -41,6 +41,9 @@ class Core(Inspectable):
         """Drop what it no longer needs. Returns the old number of each row that is left."""
         raise NotImplementedError
 
+    def review(self) -> None:
+        """Called before each episode where states are vectors. It is then free to change its parts' types."""
+
     @jit
     def begin(self, seed: int) -> None:
         pass
@@ -52,10 +55,9 @@ class Core(Inspectable):
 class Rows(CompiledLearner):
     """A core with its numbering of states. With ``merge``, states with equal features share a row."""
 
-    core: Any
-
     def __init__(self, core: Core, merge: "FeatureMap | None") -> None:
-        self.core, self.merge = core, merge
+        self.core: Any = core
+        self.merge = merge
         self.count = FIRST_ROW
         self.by_key: dict[bytes, int] = {}
 
@@ -137,6 +139,7 @@ class Rows(CompiledLearner):
 class FiniteRows(Rows):
     """For states that are indices."""
 
+    core: Any
     by_index: Any
 
     def __init__(self, core: Core, merge: "FeatureMap | None", states: int) -> None:
@@ -182,6 +185,7 @@ class OpenRows(Rows):
 
     def begin(self, seed: int) -> None:
         self.latest = None, 0
+        self.core.review()
         super().begin(seed)
 
 

@@ -109,7 +109,7 @@ class Driver(Relabelling):
 
     def new_plan(self, view: int, problem: Problem | None = None) -> Plan:
         problem = problem or self.problem
-        generalizes = problem.calibrated and not (self.online or problem.space.discrete)
+        generalizes = problem.calibrated and not (self.online or problem.recurs)
         plan = Plan(view, problem, self.calibration, generalizes)
         plan.fades, plan.caution = generalizes and view == OPTIMISTIC, self.fit.caution * generalizes
         plan.fading = min(
@@ -122,7 +122,7 @@ class Driver(Relabelling):
     def declare(self, stationary: bool | None) -> None:
         problem = self.problem
         problem.weaken(stationary=stationary)
-        self.premises.probe_if(self.audits_facts and problem.shared and stationary is None and problem.space.discrete)
+        self.premises.probe_if(self.audits_facts and problem.shared and stationary is None and problem.recurs)
         self.optimism.negligible = NEGLIGIBLE * self.optimism.unit / self.horizon * (stationary is None)
         self.recalls = self.searches and not (self.premises.probing or problem.calibrated or self.aliased)
         if problem.shared and stationary is False:
@@ -163,6 +163,20 @@ class Driver(Relabelling):
         self.untidy, self.valued[FIRST_ROW:] = False, False
         self.restart()
         return rows
+
+    def review(self) -> None:
+        problem, judge = self.problem, getattr(self.regressor, "recurs", None)
+        if judge is None or judge(problem) == problem.recurs:
+            return
+        problem.recurring, problem.calibrated = not problem.recurs, False
+        if problem.recurs:
+            problem.ledger.note("note", "states recur, so a table takes over, with all the transitions")
+            problem.ledger.qualify("table", "assumed", f"the first {self.steps:,} answers were only calibrated")
+            self.calibration.stop()
+        else:
+            problem.ledger.note("note", "states do not recur, so a kernel takes over, with all the transitions")
+            self.claims, self.aliased = True, False
+        self.restart()
 
     def rescale(self) -> None:
         scale, (low, high) = self.scale, self.declared.reward_range

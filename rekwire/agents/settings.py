@@ -13,9 +13,11 @@ from rekwire.agents.driver import Driver
 from rekwire.envs.task import as_task
 from rekwire.features import as_features
 from rekwire.regressors import Kernel, Linear, Tabular
+from rekwire.regressors.automatic import MAX_ENTRIES, Automatic
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.protocol import DEFAULT_DELTA, require_regressor
 from rekwire.regressors.tabular.fit import sound_count
+from rekwire.spaces import Space
 
 
 class RegressorAgent(Agent):
@@ -32,7 +34,7 @@ class RegressorAgent(Agent):
         """The regressor, its problem, and whether to audit it."""
         features, regressor = task.features if self.features is None else as_features(self.features), self.regressor
         if regressor is None:
-            regressor = Linear() if features else Tabular() if task.space.discrete else Kernel()
+            regressor = Linear() if features else self.default(task.space)
         ledger.settings |= {"regressor": type(regressor).__name__, "features": None}
         epsilon, delta = getattr(regressor, "epsilon", None), getattr(regressor, "delta", None) or DEFAULT_DELTA
         accuracy = positive("the regressor's epsilon", epsilon or None), fraction("the regressor's delta", delta)
@@ -42,6 +44,10 @@ class RegressorAgent(Agent):
         )
         return regressor, problem, bool(self.audit and getattr(regressor, "audit", True))
 
+    def default(self, space: Space) -> Any:
+        """The regressor for these observations, without features."""
+        return Tabular() if space.discrete else Kernel()
+
 
 class Rekwire(RegressorAgent):
     """Explore where a KWIK regressor says λ, keep the transitions, and label them again as later stages learn.
@@ -49,7 +55,7 @@ class Rekwire(RegressorAgent):
     Args:
         regressor: ``Linear``, ``Kernel``, ``Tabular``, or any object with ``predict`` and ``update``. It is left
             untrained, and its unset settings are filled from the task's facts. By default ``Linear`` if there are
-            features, else ``Tabular`` for discrete observations, else ``Kernel``.
+            features, else ``Tabular`` where states recur and ``Kernel`` where they do not.
         features: φ(s, a): a function, a feature map, a scikit-learn transformer or a torch module. By default
             the task's own; without any, ``OneHot`` for a finite task and ``Observation`` for others.
         share_stages: Whether each transition serves every stage. By default, unless the task is declared not to be
@@ -95,6 +101,11 @@ class Rekwire(RegressorAgent):
         agent = cls(Tabular(each, half), features, share_stages=share_stages, optimism="cap")
         agent.regressor = Tabular(each, half, m=sound_count(agent.pose(task, Ledger(), shared=agent.shares(task))[1]))
         return agent
+
+    def default(self, space: Space) -> Any:
+        # Version 0.1's tables kept no observations.
+        watches = space.size is None and len(space.low) <= MAX_ENTRIES and not space.from_0_1
+        return Automatic() if watches else super().default(space)
 
     def shares(self, task: Binding) -> bool:
         """Whether stages share their data."""

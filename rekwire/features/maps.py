@@ -62,7 +62,7 @@ class Grid(BoxFeatures):
 class Tiles(BoxFeatures):
     """``tilings`` shifted grids of ``tiles`` cells along each dimension, scaled to unit norm.
 
-    By default a grid has at most 16 cells before it is shifted: wide tiles generalize, and many tilings resolve.
+    By default there are 5 tiles in one dimension, 4 in two and 1 in more: wide tiles generalize, and tilings resolve.
     """
 
     def __init__(self, tiles: Any = None, tilings: int = 256, low: Any = None, high: Any = None) -> None:
@@ -71,7 +71,7 @@ class Tiles(BoxFeatures):
 
     def prepare(self) -> None:
         super().prepare()
-        self.shape = self.per_axis("tiles", self.tiles, _side(self, 16, 1, 5)).astype(np.int64)
+        self.shape = self.per_axis("tiles", self.tiles, np.clip(16 // len(self.space.low) ** 2, 1, 5)).astype(np.int64)
         self.strides, size = _strides(self, self.shape + 1, 1e15 / self.tilings)
         # Odd multiples keep the shifts off the diagonal.
         self.shifts = np.outer(np.arange(self.tilings), 2 * np.arange(len(self.shape)) + 1) / self.tilings % 1

@@ -81,7 +81,7 @@ class Estimator(BatchRegressor):
         return self.estimator[-1] if hasattr(self.estimator, "steps") else self.estimator
 
     def _sparse(self, problem: Problem) -> bool:
-        return hasattr(self.last_step, "log_marginal_likelihood") and not problem.space.discrete
+        return hasattr(self.last_step, "log_marginal_likelihood") and not problem.recurs
 
 
 class Clones:
@@ -118,7 +118,7 @@ class Clones:
         fitted = [self.data.counts[own].sum() >= self.owner.min_labels for own in self.own]
         counts = [[self.counts.get((x.tobytes(), group), 0.0) for group in range(len(fitted))] for x in inputs]
         # Where states do not recur, the estimator's word is all that there is to go by.
-        generalizes = not (self.data.problem and self.data.problem.space.discrete)
+        generalizes = not (self.data.problem and self.data.problem.recurs)
         return answer, np.maximum(counts, generalizes) * fitted
 
     def _predict(self, model: Any, inputs: Floats) -> Floats:

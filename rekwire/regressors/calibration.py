@@ -47,6 +47,9 @@ class Calibration(Part):
         if not self.active:
             self.active, self.threshold, self.needed = True, -1.0, 1.0
 
+    def stop(self) -> None:
+        self.active, self.threshold, self.needed = False, 1.0, 0.0
+
     @jit
     def knows(self, width: float, epsilon: float, evidence: float) -> bool:
         """Whether an input is known, the guard aside."""

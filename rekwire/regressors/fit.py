@@ -192,7 +192,7 @@ class Fit(Part):
         answers, most = Answers(1, store.actions), SAMPLED_STATES if self.compiled else SAMPLED_STATES // 16
         tolerances = epsilons * (calibration.threshold if calibration.threshold > 0 else 1.0)
         stages = np.unique(np.linspace(0, len(epsilons) - 1, SAMPLED_STAGES).astype(int))
-        recurs = self.problem.space.discrete or self.local
+        recurs = self.problem.recurs or self.local
         least = calibration.needed + (calibration.active and not recurs)  # The next such state has no label of its own.
         for layer in range(store.layers):
             seen = np.flatnonzero(store.pair_at[layer, : store.rows].any(axis=1))

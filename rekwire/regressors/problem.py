@@ -58,6 +58,7 @@ class Problem:
         label_noise: What calibration is to allow for, beyond the task's ``reward_noise``.
         bounding: Whether the intervals are for a certificate.
         seen: Where no range of rewards is declared, the facts as seen. ``facts`` then has those hoped for.
+        recurring: Whether states were found to recur, where that is not what their type suggests.
         store: The transitions to fit.
     """
 
@@ -77,12 +78,17 @@ class Problem:
     bounding: bool = False
     seen: "Facts | None" = None
     design: Design | None = None
+    recurring: bool | None = None
     store: Any = None
 
     @property
     def layers(self) -> int:
         """How many sets of data there are: one if stages share theirs."""
         return 1 if self.shared else self.facts.horizon
+
+    @property
+    def recurs(self) -> bool:
+        return self.space.discrete if self.recurring is None else self.recurring
 
     def inputs(self, default: FeatureMap | None = None) -> Design:
         """The features of every row, which the agent keeps from now on.
@@ -150,11 +156,12 @@ class Problem:
         """Its data, and the facts as the data have left them."""
         facts = {"deterministic": self.facts.deterministic, "reward_noise": self.facts.reward_noise}
         data = {"transitions": self.store.state(), "inputs": self.design and self.design.state(self.store.rows)}
-        return facts | {"shared": self.shared, "calibrated": self.calibrated} | data
+        return facts | {"shared": self.shared, "calibrated": self.calibrated, "recurring": self.recurring} | data
 
     def restore(self, fields: Fields, rows: int) -> None:
         self.weaken(deterministic=fields.get("deterministic", bool), reward_noise=fields.get("reward_noise", float))
         self.shared, self.calibrated = fields.get("shared", bool), fields.get("calibrated", bool)
+        self.recurring = fields.get("recurring", bool | None)
         self.clear(rows)
         self.store.restore(fields.group("transitions"))
         if self.design:

@@ -70,6 +70,7 @@ def budgeted_values(
     states, actions = task.space.size, task.space.actions
     if states is None or task.facts.stationary is False:
         raise ValueError("budgeted_values needs a stationary task with finitely many states")
+    task.facts.require_reward_range(task.name, "budgeted_values")
     require_memory(8 * task.horizon * states * actions, "the tables of values", "use a smaller task")
     agent = Rekwire(Tabular(positive("epsilon", epsilon), fraction("delta", delta)))
     core: Driver = agent.bind(task).core  # type: ignore[attr-defined]

@@ -66,9 +66,7 @@ def basis_for(data: Data, metric: Any, size: int, kernel: Any) -> Basis:
 def basis_size(data: Data, most: float = POINTS, least: int = 1) -> int:
     """How many inducing points the data support."""
     labels, problem = data.counts.sum(), data.problem
-    wanted = (
-        min(POINTS_PER_ROOT_INPUT * math.sqrt(labels), labels // 2) if problem and not problem.space.discrete else most
-    )
+    wanted = min(POINTS_PER_ROOT_INPUT * math.sqrt(labels), labels // 2) if problem and not problem.recurs else most
     affordable = math.isqrt(MAX_GAIN_ENTRIES // ((problem.layers if problem else 1) * data.group_count))
     return int(max(min(max(wanted, least), most, affordable), 1))
 

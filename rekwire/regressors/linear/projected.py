@@ -60,7 +60,7 @@ class Dense:
 class Sparse:
     """The kernel for sparse ones. It keeps the inducing points dense, on the features that they have."""
 
-    def __call__(self, inducing: Any, points: Any) -> Floats:
+    def __call__(self, inducing: Any, points: Any) -> Singles:
         if not hasattr(self, "table"):
             self.columns, numbers = np.unique(inducing.indices, return_inverse=True)
             self.table = np.zeros((len(self.columns), inducing.shape[0]), np.float32)

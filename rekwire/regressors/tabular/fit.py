@@ -52,7 +52,7 @@ class TableFit(Fit):
     cells: float
     risk: float  # ln(1/δ) for one pair
 
-    local = True
+    local, limit = True, math.inf
 
     def __init__(self, regressor: Any, problem: Problem) -> None:
         super().__init__(problem)
@@ -264,9 +264,9 @@ class TableFit(Fit):
 
 def _merging_features(problem: Problem) -> Any:
     features = None if isinstance(problem.features, OneHot) else problem.features
-    if problem.space.discrete and not problem.chose_features:
+    if problem.recurs and not problem.chose_features:
         return None
-    if features is None and not problem.space.discrete:
+    if features is None and not problem.recurs:
         raise ValueError(
             f"a table needs discrete observations, and {problem.name}'s are continuous; "
             "pass features=rekwire.features.Grid(...), or use Kernel()"
