@@ -80,11 +80,11 @@ def sweeps(args):
     curves = {
         (0, "Linear"): [(Linear(epsilon), RandomFourier()) for epsilon in epsilons],
         (0, "Kernel"): [(Kernel(epsilon=epsilon), None) for epsilon in epsilons],
-        (1, "Linear"): [(Linear(3), RandomFourier(size // 2)) for size in sizes],
-        (1, "Kernel"): [(Kernel(epsilon=3, max_places=size), None) for size in sizes],
+        (1, "Linear"): [(Linear(1.5), RandomFourier(size // 2)) for size in sizes],
+        (1, "Kernel"): [(Kernel(epsilon=1.5, max_places=size), None) for size in sizes],
     }
     for (panel, name), cases in curves.items():
-        steps = 4 if args.quick else 6000
+        steps = 4 if args.quick else 4000
         medians = [
             np.median(over_seeds(args, trial, *case, "MountainCar-v0", steps, False)[:2], axis=1) for case in cases
         ]
@@ -93,7 +93,7 @@ def sweeps(args):
         axes[panel].semilogx(
             (epsilons, sizes)[panel], wrong, "x--", color=line.get_color(), label=f"{name}: known and wrong"
         )
-    for ax, label in zip(axes, ("ε", "features or inducing points, at ε = 3"), strict=True):
+    for ax, label in zip(axes, ("ε", "features or inducing points, at ε = 1.5"), strict=True):
         ax.axhline(5, color="0.6", linewidth=1, label="δ")
         ax.set(xlabel=label, ylabel="% of steps on MountainCar", yscale="symlog", ylim=(0, 120))
     axes[0].legend(frameon=False, fontsize="small")

@@ -218,7 +218,7 @@ SITUATIONS = {
         noted("refutes reward"),
     ),
     "hidden state": (Case(rk.Rekwire, Doors, 200), noted("hide state")),
-    "recurring floats": (Case(rk.Rekwire, one_hot_walk, 12), noted("a table takes over")),
+    "recurring floats": (Case(rk.Rekwire, one_hot_walk, 20), noted("a table takes over")),
     "changed": (Case(rk.Rekwire, changing(), 600), noted("changed over time")),
 }
 

@@ -269,14 +269,14 @@ def test_bad_values_stop_the_run_and_keep_it(agent, env, message):
     with pytest.raises(ValueError, match=message) as caught:
         rk.run(agent, env, episodes=50)
     assert caught.value.result.episodes == agent.episodes == env.episodes - 1
-    if not isinstance(agent.regressor, Fickle):
+    if not isinstance(getattr(agent, "regressor", None), Fickle):
         assert np.isfinite(agent.q_values(0)).all()
 
 
 def test_the_bad_step_is_not_learned():
     task = rk.Task(FiniteMDP([[[1.0], [1.0]]], [[0.5, 3.0]], horizon=1), reward_range=(0, 1), value_range=(0, 1))
     with pytest.raises(ValueError, match=r"reward 3\.0 at episode 1, stage 0"):
-        rk.run(agent := rk.Rekwire(), task, episodes=5)
+        rk.run(agent := rk.RMax(m=1), task, episodes=5)
     assert agent.predictions(0) == [0.5, None]
 
 

@@ -118,8 +118,7 @@ def test_caps_allow_for_early_endings():
 def test_facts_do_not_survive_wrappers_that_could_change_them():
     lake = gym.make("FrozenLake-v1", is_slippery=False)
     assert rk.Task(lake).facts.deterministic
-    with pytest.raises(ValueError, match="reward_range"):
-        rk.Task(gym.wrappers.TransformReward(lake, lambda reward: 10 * reward))
+    assert not rk.Task(gym.wrappers.TransformReward(lake, lambda reward: 10 * reward)).facts.has_reward_range
     blurred = rk.Task(gym.wrappers.TransformObservation(lake, lambda state: state // 2, spaces.Discrete(8)))
     assert (blurred.model, blurred.facts.deterministic, blurred.facts.reward_range) == (None, False, (0, 1))
     fickle = rk.Task(gym.make("Taxi-v4", fickle_passenger=True))

@@ -80,9 +80,10 @@ class Agent(Configured, ABC):
 
     def _declare(self, stationary: bool | None) -> None:
         self.stationary = stationary
-        self.ledger.caveats.pop("undeclared", None)
         if stationary is None:
             self.ledger.qualify("undeclared", "assumed", UNDECLARED)
+        else:
+            self.ledger.caveats.pop("undeclared", None)
         self.trained().declare(stationary)
 
     @property

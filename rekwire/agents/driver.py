@@ -166,13 +166,14 @@ class Driver(Relabelling):
 
     def review(self) -> None:
         problem, judge = self.problem, getattr(self.regressor, "recurs", None)
-        if judge is None or judge(problem) == problem.recurs:
+        if judge is None or judge(problem, 2 * self.new_starts <= problem.ledger.episode) == problem.recurs:
             return
         problem.recurring, problem.calibrated = not problem.recurs, False
         if problem.recurs:
             problem.ledger.note("note", "states recur, so a table takes over, with all the transitions")
             problem.ledger.qualify("table", "assumed", f"the first {self.steps:,} answers were only calibrated")
             self.calibration.stop()
+            problem.ledger.settings.pop("ridge", None)
         else:
             problem.ledger.note("note", "states do not recur, so a kernel takes over, with all the transitions")
             self.claims, self.aliased = True, False
@@ -209,7 +210,7 @@ class Driver(Relabelling):
             variance = store.reward_squares[pair] / store.count[pair] - (store.reward[pair] / store.count[pair]) ** 2
             problem.weaken(reward_noise=2 * math.sqrt(variance))
             refute(FINDINGS[finding], f"raised reward_noise to {problem.facts.reward_noise:.3g}")
-        elif finding == ALIASED:
+        elif finding == ALIASED and not self.fit.merge:
             refute(FINDINGS[finding], "it keeps its data, claims nothing more, and varies its actions to escape loops")
             self.audits_facts, self.claims, self.aliased = False, bool(self.fit.heuristic), True
         elif self.fit.merge:
@@ -265,7 +266,9 @@ class Driver(Relabelling):
 
     def learned(self) -> Views:
         """What a checkpoint must hold beyond the data."""
-        flags = views(self, "episodes", "steps", "audits_facts", "corrects", "aliased", "claims", "untidy")
+        flags = views(
+            self, "episodes", "steps", "new_starts", "audits_facts", "corrects", "aliased", "claims", "untidy"
+        )
         return flags | named("calibration", self.calibration.views())
 
     def progress(self) -> Views:

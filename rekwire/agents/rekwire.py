@@ -40,6 +40,7 @@ class Relabelling(Core):
     horizon: int
     episodes: int
     steps: int
+    new_starts: int  # episodes that began with an untried pair
     asked: int  # the stage and row whose answers are at hand
     guide: Any  # [stage, row]: actions that take over while a certificate is sought
 
@@ -108,6 +109,7 @@ class Relabelling(Core):
         self.steps, self.asked = self.steps + 1, -1
 
         pair, finding, missed = self.store.pair(stage, row, action), FINE, False
+        self.new_starts += stage == 0 and pair == 0
         if self.audits_facts and pair and self.premises.contradicts(pair, reward, successor):
             finding = RANDOM
         if self.scale.outgrown(reward, stage == 0, successor == ENDED or stage == self.horizon - 1):

@@ -33,7 +33,7 @@ _HARMLESS = (wrappers.TimeLimit, *ONLOOKERS)
 class Task:
     """An episodic task with discrete actions.
 
-    Facts are declared, never guessed: here, or in a dictionary attribute ``facts`` of the env. They are already
+    Facts are declared here, or in a dictionary attribute ``facts`` of the env. They are already
     known for finite MDPs and for Gymnasium's toy-text and classic-control envs, unless a wrapper could have
     changed them.
 
@@ -76,7 +76,7 @@ class Task:
         self.env: Any = _make(env, horizon, env_kwargs or {}) if isinstance(env, str) else env
         if env_kwargs and not isinstance(env, str):
             raise ValueError("env_kwargs goes with an id; this env is already made")
-        if hasattr(env, "observation_spec") and not isinstance(env, gym.Env | type):
+        if hasattr(env, "observation_spec") and hasattr(env, "action_spec") and not isinstance(env, gym.Env | type):
             self.env = DmEnv(env)
         if not isinstance(self.env, gym.Env):
             raise TypeError(f"{env!r} is not one Gymnasium env; {_advice(env)}")
@@ -182,7 +182,7 @@ def _advice(env: Any) -> str:
         return "it is a vector of envs, so pass a single one, as gymnasium.make gives"
     if hasattr(env, "observation_space"):
         return "wrap an old Gym env in shimmy.GymV21CompatibilityV0(env=env)"
-    return "pass an instance of gymnasium.Env, or its id"
+    return "pass an instance of gymnasium.Env, its id, or a dm_env"
 
 
 def _layers(env: gym.Env) -> list[Any]:

@@ -29,12 +29,13 @@ class Automatic:
         problem.ledger.settings |= {"features": None if problem.recurs else "Observation"}
         return regressor.attach(problem)  # type: ignore[return-value]
 
-    def recurs(self, problem: Problem) -> bool:
+    def recurs(self, problem: Problem, starts_recur: bool) -> bool:
         """Whether the data so far call for a table."""
-        store, ledger = problem.store, problem.ledger
+        store = problem.store
         outcomes, rows = store.outcomes, store.rows - FIRST_ROW
-        left, entered = store.row[1 : store.pairs + 1], store.successor[1 : outcomes + 1]
-        if problem.recurs:  # Rows outlast a forgetting, so the last word goes to those in use.
-            return outcomes < ENOUGH or outcomes > PASSING * rows or outcomes > PASSING * len(np.union1d(left, entered))
-        merges = outcomes > RECURRING * rows + 2 and "thinned" not in ledger.caveats
-        return merges and 2 * len(np.setdiff1d(left, entered)) <= ledger.episode
+        if not problem.recurs:
+            return starts_recur and outcomes > RECURRING * rows + 2
+        if outcomes < ENOUGH or outcomes > PASSING * rows:
+            return True
+        in_use = np.union1d(store.row[: store.pairs + 1], store.successor[: outcomes + 1])  # Rows outlast a forgetting.
+        return outcomes > PASSING * len(in_use)

@@ -13,6 +13,8 @@ It may also have:
 - ``stage_work``: what a ``solve`` costs at the least, in multiplications, so that passes are rationed fairly.
 - ``adapt(values, expected)``, which sees V at its anchors with optimism and without, as ``[stage, anchor]``, and
   returns a dictionary of arrays: the next ``data.memory``.
+
+The regressor itself may set ``caution``: how much the greedy policy fears thin evidence, which is 0.1 by default.
 """
 
 import math

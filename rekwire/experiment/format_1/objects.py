@@ -28,6 +28,7 @@ PARAMETERS = {
     "RandomFourier": "frequencies length_scale seed",
     "Table": "table",
 }
+ADDED: dict[str, dict[str, Any]] = {"Fourier": {"decay": None}}  # later arguments, as they leave it unchanged
 ADAPTERS = {"Function": "phi", "Transformer": "transformer", "Network": "module"}
 
 
@@ -77,7 +78,8 @@ def settings(old: Fields) -> dict[str, Any]:
     """An object's settings, as format 2 has them."""
     if old.get("class", str) not in PARAMETERS:
         raise old.refusal("class", f"is {old.get('class')}, which is not a class that a checkpoint may hold")
-    return {name: setting(old, name) for name in PARAMETERS[old.get("class")].split()}
+    found = {name: setting(old, name) for name in PARAMETERS[old.get("class")].split()}
+    return found | ADDED.get(old.get("class"), {})
 
 
 def setting(owner: Fields, name: str) -> Any:
