@@ -19,7 +19,10 @@ DENSE_MARKS = 256  # Each of the first episodes is marked; after that, 32 each t
 
 
 class Episodes(Part):
-    """Plays episodes, and keeps each one's totals. It is compiled if the world and the learner both are."""
+    """Plays episodes, and keeps each one's totals. It is compiled if the world and the learner both are.
+
+    With ``in_range``, a reward outside the task's range is an error.
+    """
 
     world: Any
     learner: Any

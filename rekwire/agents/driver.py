@@ -86,6 +86,7 @@ class Driver(Relabelling):
         ledger.claim(*guarantee(problem, fit))
 
     def attach(self) -> Fit:
+        """A fit, under the ranges that are declared or else seen."""
         problem = self.problem
         if self.scale.follows:
             # A value_range that came with a false reward_range is not believed either.
@@ -165,10 +166,11 @@ class Driver(Relabelling):
         return rows
 
     def review(self) -> None:
+        """Let a regressor that goes by whether states recur change its mind."""
         problem, judge = self.problem, getattr(self.regressor, "recurs", None)
         if judge is None or judge(problem, 2 * self.new_starts <= problem.ledger.episode) == problem.recurs:
             return
-        problem.recurring, problem.calibrated = not problem.recurs, False
+        problem.recurring, problem.calibrated, self.fit.memory = not problem.recurs, False, {}
         if problem.recurs:
             problem.ledger.note("note", "states recur, so a table takes over, with all the transitions")
             problem.ledger.qualify("table", "assumed", f"the first {self.steps:,} answers were only calibrated")

@@ -119,10 +119,7 @@ class Relabelling(Core):
             finding = max(finding, self.keep(stage, row, action, reward, successor, evidence, unknown))
 
         if self.calibration.active:
-            label = reward + self.state_value(stage + 1, successor)
-            if finding != OUTGROWN and not self.scale.follows:  # Only a declared range says what a label can be.
-                label = plan.prediction(stage, label)
-            missed = abs(label - plan.prediction(stage, centre)) > plan.epsilons[stage] + self.allowance
+            missed = self.misses(stage, reward, successor, centre, finding != OUTGROWN and not self.scale.follows)
             self.calibration.judge(stage, width, plan.epsilons[stage], evidence, not unknown, missed)
         elif self.audits_labels and width < math.inf:
             missed = self.refutes(stage, reward, successor, centre, width)
@@ -201,6 +198,13 @@ class Relabelling(Core):
         if self.news >= self.stale_after:
             self.news, self.version = 0.0, self.version + 1
         return self.premises.check(stage, pair, outcome, reward) if self.audits_facts else FINE
+
+    @jit
+    def misses(self, stage: int, reward: float, successor: int, centre: float, bounded: bool) -> bool:
+        """Whether a prediction is further than ε from its label. Only a declared range that stands may clip that."""
+        plan, label = self.plan, reward + self.state_value(stage + 1, successor)
+        error = (plan.prediction(stage, label) if bounded else label) - plan.prediction(stage, centre)
+        return abs(error) > plan.epsilons[stage] + self.allowance
 
     @jit
     def refutes(self, stage: int, reward: float, successor: int, centre: float, width: float) -> bool:
