@@ -65,7 +65,7 @@ def strict(args):
             (Kernel(epsilon=1), None),
             (Linear(1), feature_map(RadialBasis, task)),
         ):
-            shares = over_seeds(args, trial, regressor, features, task, 4 if args.quick else 7500, False)[:3]
+            shares = over_seeds(args, trial, regressor, features, task, 4 if args.quick else 5000, False)[:3]
             row(
                 task,
                 f"`{type(regressor).__name__}`",

@@ -55,10 +55,10 @@ def seconds(seed, regressor, task, steps):
 
 
 def cpu(args):
-    header("CPU s for 5,000 steps on random features", "`Linear`", "`BatchRidge`", "Ratio")
+    header("CPU s for 2,500 steps on random features", "`Linear`", "`BatchRidge`", "Ratio")
     for task in list(THRESHOLDS)[: 1 if args.quick else 3]:
         built_in, own = (
-            over_seeds(args, seconds, each, task, 1 if args.quick else 5000)[0] for each in (Linear(), BatchRidge())
+            over_seeds(args, seconds, each, task, 1 if args.quick else 2500)[0] for each in (Linear(), BatchRidge())
         )
         row(task, spread(built_in, 1), spread(own, 1), f"{np.median(own) / np.median(built_in):.2f}×")
 

@@ -124,7 +124,7 @@ class Plan(Part):
         """The bounds, or the greedy estimates, which lean away from thin evidence."""
         answers, floor = self.answers, self.action_floors[stage]
         for index in range(answers.size):
-            usual = 0.0  # Fear goes by the state's evidence: by each action's, it would copy what was done most.
+            usual = 0.0  # Fear of a fall goes by the state's evidence, or it would copy what was done most.
             for action in range(answers.known.shape[1]):
                 usual += answers.evidence[index, action] / answers.known.shape[1]
             for action in range(answers.known.shape[1]):
@@ -134,8 +134,8 @@ class Plan(Part):
                     value = self.prediction(stage, centre + width if self.kind == UPPER else centre - width)
                 elif self.generalizes:  # Values past a bound are not clipped, so that they keep their order.
                     value = answers.means[index, action]
-                    stake = max(value - self.worst_ending, -self.delay * value, 0.0)
-                    value -= self.caution * stake / math.sqrt(1 + usual * min(evidence, 1.0))
+                    fall = (value - self.worst_ending) / math.sqrt(1 + usual * min(evidence, 1.0))
+                    value -= self.caution * max(fall, -self.delay * value / math.sqrt(1 + evidence), 0.0)
                 elif answers.known[index, action] and evidence > 0:
                     value = self.prediction(stage, answers.means[index, action]) - self.toll
                 else:

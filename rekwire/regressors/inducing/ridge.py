@@ -59,7 +59,7 @@ def needs_firm_fit(data: Data) -> bool:
 
 
 def basis_for(data: Data, metric: Any, size: int, kernel: Any) -> Basis:
-    """A basis on the states of ``data``."""
+    """A basis on the states of ``data``, for a kernel so smooth that its interpolation would ring at a cliff."""
     return Basis(states_of(data), metric, size, kernel, data.variant, FIRM_NUGGET if needs_firm_fit(data) else NUGGET)
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
 from rekwire.regressors.batch import BatchRegressor, Data
+from rekwire.regressors.inducing.basis import Basis
 from rekwire.regressors.inducing.evidence import ByNeighbours
 from rekwire.regressors.inducing.ridge import (
     MAX_INPUTS,
     POINTS,
-    basis_for,
     basis_size,
     metric_of,
     needs_firm_fit,
@@ -60,7 +60,7 @@ class AdaptiveKernel(BatchRegressor):
 
     def batch(self, data: Data) -> "Solver":
         size = basis_size(data, min(self.max_places, POINTS))
-        basis = basis_for(data, metric_of(data, data.memory.get("relevance")), size, self.kernel)
+        basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)
         ridge = self.ridge or max(
             FIRM_RIDGE if needs_firm_fit(data) else LIGHT_RIDGE,
             ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2,
