@@ -62,13 +62,15 @@ def test_a_label_beyond_a_range_counts_as_a_miss():
         pays = 0.0
 
         def step(self, action):
-            observation, reward, *rest = super().step(action)
-            return observation, reward + self.pays, *rest
+            observation, reward, terminated, *rest = super().step(action)
+            return observation, reward + self.pays * terminated, terminated, *rest
 
     task = rk.Task(env := Jackpot(Corridor()), horizon=20, reward_range=(-1, -1))
-    assert not rk.run(agent := rk.Rekwire(), task, 80).episode_unknowns[-1]
+    agent = rk.Rekwire()
+    assert any(not rk.run(agent, task, 5).unknowns.any() for _ in range(60))
     env.pays = 1000.0
-    assert rk.run(agent, task, 1).wrong[0] == 1
+    result = rk.run(agent, task, 1)
+    assert result.wrong[result.steps - 1] == 1
 
 
 @pytest.mark.parametrize(
