@@ -23,7 +23,7 @@ AGENTS = {
 }
 REGRESSORS = {
     name.lower(): getattr(regressors, name) for name in ("Tabular", "Linear", "Kernel", "Memorization", "Ensemble")
-}
+} | {"neural-linear": regressors.NeuralLinear}
 FEATURES = {
     "one-hot": features.OneHot,
     "observation": features.Observation,

@@ -61,8 +61,8 @@ class Premises(Part):
     probe_from: int  # the first stage at which this episode may probe
     longest: int  # the last stage reached so far
 
-    def __init__(self, store: Transitions, facts: Facts, delta: float, alarms: int = 0) -> None:
-        self.store, self.horizon = store, facts.horizon
+    def __init__(self, store: Transitions, facts: Facts, horizon: int, delta: float, alarms: int = 0) -> None:
+        self.store, self.horizon = store, horizon
         self.pairs, self.outcomes = np.zeros((64, ODD_REWARD + 1)), np.zeros((64, ODD + 1))
         # A task that keeps raising alarms breaks the model in some other way, and forgetting will not mend that.
         self.risk = math.log(3 / delta) * 2 ** max(alarms - 3, 0)

@@ -114,7 +114,9 @@ class KnownOnly(Core):
         self.start()
         self.audited = audit and problem.ledger.guarantee != "none"
         self.tabulated = self.audited and problem.space.size is not None
-        self.premises = Premises(Transitions(self.horizon if self.tabulated else 1, self.actions), facts, problem.delta)
+        self.premises = Premises(
+            Transitions(self.horizon if self.tabulated else 1, self.actions), facts, self.horizon, problem.delta
+        )
         # A label is itself a prediction, which is within its own ε.
         self.alarm, self.tolerances = Alarm(problem.delta), self.epsilons + 2 * np.append(self.epsilons[1:], 0.0)
         self.noise = max(facts.reward_noise, ROUNDING * self.epsilons.max(), 1e-9 * problem.sizes().max())

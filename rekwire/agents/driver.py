@@ -13,16 +13,18 @@ from rekwire._core.random import Random
 from rekwire._core.rows import FIRST_ROW
 from rekwire.agents.audit import ALIASED, DECLINING, FINDINGS, NOISY, OUTGROWN, RANDOM, STAGED, WRONG, Premises
 from rekwire.agents.guarantee import guarantee, stands
-from rekwire.agents.loops import Loops, dithered, shorten_sight
+from rekwire.agents.loops import Loops, dithered
 from rekwire.agents.optimism import Bonus, describe, make_optimism
 from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
 from rekwire.agents.rekwire import Relabelling
 from rekwire.agents.scale import Scale
+from rekwire.agents.search import Search
 from rekwire.agents.snapshots import Snapshots
 from rekwire.envs.facts import UNBOUNDED
 from rekwire.regressors.alarm import ROUNDING, Alarm
 from rekwire.regressors.attach import attach
+from rekwire.regressors.automatic import REASONS
 from rekwire.regressors.calibration import NOISE_ALLOWANCE, Calibration
 from rekwire.regressors.fit import Fit
 from rekwire.regressors.problem import Problem
@@ -30,6 +32,8 @@ from rekwire.spaces import State
 
 EPISODE_FADING = 4.0  # The most that optimism fades, summed over an episode.
 NEGLIGIBLE = 0.1  # Where a reward may depend on its stage, bonuses that add up to less of one do not delay it.
+ALIASED_BOLDNESS = 0.05  # the share of its optimism that a table keeps where observations hide state
+SEARCH_BOLDNESS = 0.09  # and that which a fit keeps while it searches, where no evidence is ever quite nil
 KEPT = 0.75  # of a full store
 
 
@@ -38,11 +42,11 @@ class Driver(Relabelling):
 
     def __init__(self, regressor: Any, optimism: Any, problem: Problem, audit: bool) -> None:
         self.regressor, self.rule, self.problem, self.audit = regressor, optimism, problem, audit
-        self.horizon, self.claims, self.asked, self.audits_facts = problem.facts.horizon, True, -1, audit
+        self.horizon, self.claims, self.asked, self.audits_facts = problem.horizon, True, -1, audit
         self.calibration, self.alarm = Calibration(problem.delta, self.horizon), Alarm(problem.delta)
         self.guide, self.valued, self.random = np.zeros((0, 0), np.int32), np.ones(FIRST_ROW, bool), Random()
         self.snapshots, self.scale, self.declared = Snapshots(self), Scale(problem.facts), problem.facts
-        self.loops = Loops(problem.space.actions)
+        self.loops, self.search = Loops(problem.space.actions), Search()
         problem.clear(FIRST_ROW)
         self.start()
 
@@ -60,12 +64,13 @@ class Driver(Relabelling):
         if problem.calibrated:
             self.calibration.start()
         if getattr(self, "store", None) is not problem.store:
-            self.premises = Premises(problem.store, problem.facts, problem.delta, ledger.refutations)
+            self.premises = Premises(problem.store, problem.facts, self.horizon, problem.delta, ledger.refutations)
         self.premises.expect(problem.facts)
         self.store, self.fit, self.reach = problem.store, fit, Reach(problem.store.rows)
         self.store.keeps_log |= fit.limit < math.inf
         self.online, self.local, self.eager, self.frugal = fit.online, fit.local, fit.eager, fit.frugal
-        self.searches, self.stale_after, self.limit = fit.local and problem.shared, fit.stale_after, fit.limit
+        self.searches = fit.local and problem.shared and problem.discount == 1
+        self.stale_after, self.limit = fit.stale_after, fit.limit
         self.audits_labels = self.audit and not fit.local and not fit.heuristic
         self.noises = np.maximum(problem.noises(), ROUNDING * problem.epsilons() + 1e-9 * problem.sizes())
         self.allowance = NOISE_ALLOWANCE * max(problem.facts.reward_noise, problem.label_noise)
@@ -78,7 +83,8 @@ class Driver(Relabelling):
         self.declare(problem.facts.stationary)
         self.version += 1
         promises = fit.has_width or fit.answers_itself or not fit.heuristic
-        ledger.epsilons = problem.epsilons() if promises else None
+        ledger.epsilons = problem.epsilons() * np.ones(self.horizon) if promises else None
+        ledger.settings["gamma"] = problem.discount if problem.discount < 1 else None
         ledger.settings["share_stages"] = problem.shared
         ledger.settings["optimism"] = "cap" if problem.strict else describe(self.rule)
         ledger.settings |= {"epsilon": float(problem.epsilons()[0]), "delta": problem.delta} if promises else {}
@@ -92,6 +98,9 @@ class Driver(Relabelling):
             # A value_range that came with a false reward_range is not believed either.
             values = UNBOUNDED if self.declared.has_reward_range else self.declared.value_range
             problem.seen, problem.facts = self.scale.facts(problem.facts, values)
+        problem.discount_by(None)
+        if self.aliased or (problem.calibrated and problem.long):
+            problem.look_ahead(short=self.aliased)
         return attach(self.regressor, problem)
 
     def restart(self) -> None:
@@ -112,13 +121,24 @@ class Driver(Relabelling):
         problem = problem or self.problem
         generalizes = problem.calibrated and not (self.online or problem.recurs)
         plan = Plan(view, problem, self.calibration, generalizes)
-        plan.fades, plan.caution = generalizes and view == OPTIMISTIC, self.fit.caution * generalizes
+        plan.fades = generalizes and view == OPTIMISTIC and not plan.looped
+        plan.caution = self.fit.caution * generalizes
         plan.fading = min(
             (self.rule if isinstance(self.rule, Bonus) else Bonus()).fading, EPISODE_FADING / self.horizon
         )
-        if self.aliased and view in (OPTIMISTIC, GREEDY):
-            shorten_sight(plan)
+        if self.roams and problem.searching:  # Any label might then be the cap. Counts can take that at full weight.
+            plan.best_reward, plan.boldness = math.inf, 1.0 if self.online else SEARCH_BOLDNESS
+        elif self.roams:
+            plan.deep, plan.boldness = False, self.fit.boldness
+        elif self.aliased and self.local:
+            plan.boldness = ALIASED_BOLDNESS
         return plan
+
+    @property
+    def roams(self) -> bool:
+        """Whether there are too many states to get to know them all, so that it searches only until it finds."""
+        problem = self.problem
+        return problem.calibrated and problem.discount < 1 and not (problem.space.size or problem.strict)
 
     def declare(self, stationary: bool | None) -> None:
         problem = self.problem
@@ -166,20 +186,30 @@ class Driver(Relabelling):
         return rows
 
     def review(self) -> None:
-        """Let a regressor that goes by whether states recur change its mind."""
-        problem, judge = self.problem, getattr(self.regressor, "recurs", None)
-        if judge is None or judge(problem, 2 * self.new_starts <= problem.ledger.episode) == problem.recurs:
-            return
-        problem.recurring, problem.calibrated, self.fit.memory = not problem.recurs, False, {}
-        if problem.recurs:
-            problem.ledger.note("note", "states recur, so a table takes over, with all the transitions")
+        """Between episodes, change the regressor, the plan or the search as the data call for."""
+        problem, choose = self.problem, getattr(self.regressor, "choose", None)
+        before = problem.chosen, problem.outgrown, problem.searching
+        self.search.review(self.episodes)
+        if choose and (chosen := choose(problem, 2 * self.new_starts <= problem.ledger.episode, self.aliased)):
+            self.hand_over(chosen)
+        if self.fit.pools and problem.shared and self.store.pairs >= self.limit:
+            problem.outgrown = True
+        if self.roams or problem.chosen != before[0]:
+            problem.searching = not self.search.found(self.store, self.episodes)
+        if before != (problem.chosen, problem.outgrown, problem.searching):
+            self.untidy &= before[1] == problem.outgrown
+            self.restart()
+
+    def hand_over(self, chosen: str) -> None:
+        problem = self.problem
+        problem.chosen, problem.calibrated, self.fit.memory = chosen, False, {}
+        problem.ledger.note("note", f"{REASONS[chosen]} takes over, with all the transitions")
+        problem.ledger.settings.pop("ridge", None)
+        if chosen == "Tabular":
             problem.ledger.qualify("table", "assumed", f"the first {self.steps:,} answers were only calibrated")
             self.calibration.stop()
-            problem.ledger.settings.pop("ridge", None)
         else:
-            problem.ledger.note("note", "states do not recur, so a kernel takes over, with all the transitions")
-            self.claims, self.aliased = True, False
-        self.restart()
+            self.claims, self.aliased = True, self.aliased and chosen == "Forest"
 
     def rescale(self) -> None:
         scale, (low, high) = self.scale, self.declared.reward_range
@@ -195,7 +225,7 @@ class Driver(Relabelling):
         problem, store, refute = self.problem, self.store, self.problem.ledger.refute
         if finding == OUTGROWN:
             return self.rescale()
-        if finding == RANDOM and problem.shared and problem.facts.stationary is None:
+        if finding == RANDOM and problem.shared and problem.facts.stationary is None and not problem.gamma:
             finding = STAGED  # What nobody declared is doubted first.
         if finding == DECLINING:  # Shared stages still find the way to get there soonest, and far faster.
             if not any(event.message.startswith(FINDINGS[finding]) for event in problem.ledger.events):
@@ -212,7 +242,7 @@ class Driver(Relabelling):
             variance = store.reward_squares[pair] / store.count[pair] - (store.reward[pair] / store.count[pair]) ** 2
             problem.weaken(reward_noise=2 * math.sqrt(variance))
             refute(FINDINGS[finding], f"raised reward_noise to {problem.facts.reward_noise:.3g}")
-        elif finding == ALIASED and not self.fit.merge:
+        elif (finding == ALIASED or (finding == STAGED and problem.gamma)) and not self.fit.merge:
             refute(FINDINGS[finding], "it keeps its data, claims nothing more, and varies its actions to escape loops")
             self.audits_facts, self.claims, self.aliased = False, bool(self.fit.heuristic), True
         elif self.fit.merge:
@@ -232,20 +262,23 @@ class Driver(Relabelling):
     def add_values(self, plan: Plan, fit: Any, claims: bool, row: int, first: int, table: Floats) -> None:
         """Add a state's action values, or with ``claims`` its predictions, from stage ``first`` on."""
         for index in range(len(table)):
-            self.ask(plan, fit, first + index, row)
+            stage = self.fitted(first + index)
+            self.ask(plan, fit, stage, row, True)
             for action in range(table.shape[1]):
                 value = plan.answers.values[0, action]
                 if claims:
                     known = plan.answers.known[0, action] and self.claims and plan.calibration.allows()
-                    value = plan.prediction(first + index, plan.answers.centres[0, action]) if known else math.nan
-                elif plan.kind == GREEDY and self.aliased:
+                    value = plan.prediction(stage, plan.answers.centres[0, action]) if known else math.nan
+                elif plan.kind == GREEDY and self.aliased and self.loops.common():
                     value = dithered(value, first + index, action)
                 elif plan.kind == OPTIMISTIC:
-                    value = min(value, plan.caps[first + index])
+                    value = min(value, plan.caps[stage])
                 table[index, action] += value
 
     def prepare_bounds(self, delta: float) -> tuple[str, str]:
         ledger = self.problem.ledger
+        if self.plan.looped:
+            raise ValueError(f"certificates are for H-step returns, and this agent discounts by {self.plan.discount}")
         claim = self.snapshots.prepare_bounds(delta)
         if ledger.caveats.pop("other task", None):
             ledger.note("note", "forgot the transitions of the other task, to certify this one")
@@ -271,7 +304,8 @@ class Driver(Relabelling):
         flags = views(
             self, "episodes", "steps", "new_starts", "audits_facts", "corrects", "aliased", "claims", "untidy"
         )
-        return flags | named("calibration", self.calibration.views())
+        found = named("loops", views(self.loops, "steps", "returns")) | named("search", self.search.views())
+        return flags | found | named("calibration", self.calibration.views())
 
     def progress(self) -> Views:
         """What it could do without, but not bit for bit."""
@@ -304,7 +338,7 @@ class Driver(Relabelling):
         self.premises.tries = self.premises.tries[:, :0].copy()  # It may have probed under an earlier declaration.
         self.premises.probe_if(progress.array("audit_tries", (None, None), np.int64).shape[1] > 0)
         progress.fill(self.progress())
-        plan.values = progress.array("values", (self.horizon + 1, self.store.rows if self.online else None))
+        plan.values = progress.array("values", (len(plan.caps), self.store.rows if self.online else None))
         self.fit.resume(progress, plan.values)
         plan.widen(self.fit.columns())
         if progress.array("expected", (None, None)).size:

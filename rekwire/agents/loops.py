@@ -5,25 +5,16 @@ repeats it for ever. A discount makes such waiting cost something. Little optimi
 path, where the averages are right. And both ways of acting get out of a loop that they are in.
 """
 
-import math
-
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, inlined, jit
 from rekwire.agents.audit import GOLDEN
 from rekwire.agents.plan import Plan
 
-BOLDNESS = 0.05
-SAME = 1e-2  # Stages whose values differ by less than this share of them are not planned apart.
 AGAIN = 0.9  # An action keeps this share of its value each time that an episode repeats it.
 DITHER = 0.15  # the most that ``dithered`` adds, as a share of the value
-
-
-def shorten_sight(plan: Plan) -> None:
-    """Have a plan look about √H / 2 steps ahead."""
-    plan.discount = 1 - min(2 / math.sqrt(len(plan.caps)), 0.1)
-    plan.boldness, plan.tolerance = BOLDNESS, SAME
+RARE = 0.02  # as a share of the steps
 
 
 @jit
@@ -37,12 +28,19 @@ class Loops(Part):
 
     repeats: Floats  # [row, action]
     episodes: Ints  # for each row, the episode that those are from
+    steps: int
+    returns: int  # those of them from a state that their episode had met before
 
     def __init__(self, actions: int) -> None:
         self.repeats, self.episodes = np.zeros((0, actions)), np.zeros(0, np.int64)
 
     def reserve(self, rows: int) -> None:
         self.repeats, self.episodes = grown(self.repeats, rows), grown(self.episodes, rows)
+
+    @inlined
+    def common(self) -> bool:
+        """Whether loops are a danger at all."""
+        return self.returns > RARE * self.steps
 
     @jit
     def escape(self, plan: Plan, row: int, episode: int, lot: int) -> int:
@@ -53,5 +51,6 @@ class Loops(Part):
             values[action] -= (1 - AGAIN ** repeats[action]) * abs(values[action]) + plan.toll * repeats[action]
         action = plan.best(lot % len(values))
         repeats[action] += 1
+        self.steps, self.returns = self.steps + 1, self.returns + (self.episodes[row] == episode)
         self.episodes[row] = episode
         return action

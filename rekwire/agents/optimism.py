@@ -100,7 +100,7 @@ class Optimism(Part):
         self.doubt, self.own_doubt = weight / max(store.pairs, 1), weight * 0.6 * randomness**3
 
     @jit
-    def apply(self, answers: Answers, stage: int, floor: float, top: float, cap: float) -> None:
+    def apply(self, answers: Answers, stage: int, floor: float, top: float, cap: float, boldness: float) -> None:
         """Write the value of each λ. ``top`` is the most that any label could now be."""
         known = answers.known
         for index in range(answers.size):
@@ -111,7 +111,7 @@ class Optimism(Part):
                         answers.values[index, action] = cap
                     else:
                         own = self.store.count[self.store.pair(stage, answers.rows[index], action)]
-                        bonus = self.bonus(evidence, own, answers.deviations[index, action], top - mean)
+                        bonus = self.bonus(evidence, own, answers.deviations[index, action], boldness * (top - mean))
                         answers.values[index, action] = mean + max(bonus - self.negligible, 0.0)
 
     @jit
@@ -128,7 +128,7 @@ class OwnOptimism(Optimism):
 
     rule: Any
 
-    def apply(self, answers: Answers, stage: int, floor: float, top: float, cap: float) -> None:
+    def apply(self, answers: Answers, stage: int, floor: float, top: float, cap: float, boldness: float) -> None:
         unknown = ~answers.known[: answers.size]
         if not unknown.any():
             return

@@ -16,6 +16,8 @@ from rekwire.regressors.problem import Problem
 
 TOLL = 1e-12  # Each step costs this share of the values' scale, so ties go to the nearest λ or the sooner reward.
 LARGEST_PRIOR = 20.0  # in labels
+# A looped stage is repeated until V is within a share of its span, or for so many times 1/(1 − γ) sweeps.
+ROUGH, EXACT = (3e-3, 1.5), (1e-5, 15.0)
 
 
 class Plan(Part):
@@ -39,8 +41,11 @@ class Plan(Part):
     toll: float
     haste: float  # what V loses at each step, where a reward has been seen to decline
     discount: float
-    boldness: float  # the share of the best label in sight that optimism reaches for; at 1, the cap
+    looped: int  # 1 if there is one stage, whose V is discounted and kept as that of the stage after it
+    deep: bool  # whether V is optimistic, or only the choice at hand
+    boldness: float  # the share of the room below the best label in sight that optimism reaches for
     tolerance: float  # within which two stages count as the same
+    sweeps: int  # the most that a pass repeats a looped stage
     lure: float  # how far above the cap an untried action stands, so that tolls cannot hide it
     exact: bool  # whether a pair has one outcome, whose V is at hand
     generalizes: bool  # whether a centre means something even without evidence
@@ -58,21 +63,28 @@ class Plan(Part):
             problem.store.worst_ending() if generalizes else 0.0,
             facts.reward_range[1],
         )
-        self.toll, self.discount, self.boldness = TOLL * problem.sizes().max(), 1.0, 1.0
+        self.toll, self.discount = TOLL * problem.sizes().max(), problem.discount
+        self.looped, self.deep, self.boldness = self.discount < 1, True, 1.0
+        if self.looped:
+            accuracy, sights = ROUGH if problem.calibrated else EXACT
+            self.tolerance = accuracy * (1 - self.discount) * (problem.seen or facts).spans()[0]
+            self.sweeps = math.ceil(sights / (1 - self.discount))
         # The longer an action goes without evidence while others gain it, the likelier that it only idles.
         self.delay = min(max(calibration.needed - 1, 0.0) ** 2, 1.0)
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
         self.answers, self.values = Answers(64, problem.space.actions), np.zeros((len(self.caps), 1))
         self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
         self.choices = np.zeros((0, facts.horizon), np.int32)
+        self.unvalued = self.floors if view in (GREEDY, LOWER) else self.caps
+        if self.looped and problem.calibrated:  # Its passes are too short to forget a start that is far off.
+            self.unvalued = np.zeros(2)
         self.widen(FIRST_ROW)
 
     def widen(self, columns: int) -> None:
         """Make room for that many states. Those not yet valued are worth the cap, or to a pessimist the floor."""
         if columns > self.values.shape[1]:
             require_memory(len(self.caps) * columns, f"values for {len(self.caps) - 1:,} stages", "shorten the horizon")
-            unknown = self.floors if self.kind in (GREEDY, LOWER) else self.caps
-            self.values = grown(self.values, columns, unknown[:, None], axis=1)
+            self.values = grown(self.values, columns, self.unvalued[:, None], axis=1)
 
     def reserve(self, columns: int) -> None:
         """The same, and for a pass over all of them."""
@@ -113,6 +125,14 @@ class Plan(Part):
                 values[at] = cap + lure if untried else value - toll
 
     @jit
+    def value_plainly(self, stage: int) -> None:
+        """Every action is worth its prediction, λ or not."""
+        answers = self.answers
+        for index in range(answers.size):
+            for action in range(answers.known.shape[1]):
+                answers.values[index, action] = self.prediction(stage, answers.means[index, action])
+
+    @jit
     def onward(self, stage: int, row: int, action: int, value: float) -> float:
         """The way to an untried action, at a cost that cannot add up to ε, is a tie. So the nearest wins."""
         successor = self.store.successor[self.store.first[self.store.pair(stage, row, action)]]
@@ -148,15 +168,16 @@ class Plan(Part):
     def settle(self, stage: int) -> bool:
         """Set V at the states that were answered for. Returns whether it is the same as the next stage's."""
         answers, same, most = self.answers, True, 0.0
-        rows, values, onward = answers.rows, self.values[stage], self.values[stage + 1]
+        slot = stage + self.looped
+        rows, values, onward = answers.rows, self.values[slot], self.values[stage + 1]
         for index in range(answers.size):
             value = self.state_value(stage, index)
             if len(self.expected):
                 value += self.fading * (self.expected[stage, rows[index]] - value)
+            same &= abs(value - onward[rows[index]]) <= self.tolerance
             values[rows[index]], most = value, max(most, value)
-            same &= abs(value - onward[rows[index]]) <= self.tolerance * abs(value)
         if answers.size:
-            self.tops[stage - 1] = min(self.best_reward + most, self.caps[stage - 1])
+            self.tops[slot - 1] = min(self.best_reward + most, self.caps[slot - 1])
         return same
 
     @inlined
@@ -166,10 +187,10 @@ class Plan(Part):
             value = max(value, values[index, action])
         if len(self.policy):
             value = self.follow_policy(stage, index, value)
-        value = self.discount * value - self.haste
+        value -= self.haste
         if self.generalizes:
             value = min(value, self.caps[stage])
-        return max(value, self.floors[stage]) if self.kind != GREEDY or self.generalizes else value
+        return self.discount * (max(value, self.floors[stage]) if self.kind != GREEDY or self.generalizes else value)
 
     @jit
     def follow_policy(self, stage: int, index: int, most: float) -> float:

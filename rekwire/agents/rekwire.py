@@ -2,7 +2,8 @@
 
 One regressor for each stage fits Q to the labels r + V(s′), where V is the next stage's. A known action is worth its
 prediction and a λ is worth more, so acting greedily explores where the regressors say λ. As later stages learn, V
-changes, and a backward pass labels the stored transitions again.
+changes, and a backward pass labels the stored transitions again. With a discount, all stages share one regressor,
+and the pass repeats its one stage until V settles.
 
 This file is the algorithm, for every regressor. ``driver.py`` sets it up, and mends it when a premise is refuted.
 """
@@ -12,7 +13,7 @@ from typing import Any
 
 from rekwire._core.basics import Floats
 from rekwire._core.learner import GREEDY, OPTIMISTIC
-from rekwire._core.native import jit
+from rekwire._core.native import inlined, jit
 from rekwire._core.random import Random
 from rekwire._core.rows import ENDED, Core
 from rekwire._core.store import Transitions
@@ -21,6 +22,7 @@ from rekwire.agents.loops import Loops
 from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
 from rekwire.agents.scale import Scale
+from rekwire.agents.search import Search
 from rekwire.regressors.alarm import Alarm
 from rekwire.regressors.calibration import Calibration
 
@@ -66,6 +68,7 @@ class Relabelling(Core):
     # The audit.
     premises: Premises
     scale: Scale
+    search: Search
     alarm: Alarm
     noises: Floats  # how sub-Gaussian each stage's labels are
     allowance: float  # what declared noise adds to ε when calibration judges an answer
@@ -79,18 +82,18 @@ class Relabelling(Core):
     @jit
     def choose(self, stage: int, row: int) -> int:
         """Bring V up to date if that is due, and act greedily on the optimistic values."""
-        plan = self.plan
+        plan, fitted = self.plan, self.fitted(stage)
         if row < self.guide.shape[1]:
             return self.guide[stage, row]
         fresh = self.reach.covers(self.version, stage, row) if self.searches else self.planned == self.version
         if not fresh and self.due(stage, row):
-            self.replan(stage, row)
+            self.replan(fitted, row)
         self.asked = row * self.horizon + stage
         if fresh and self.recalls and plan.choices[row, stage]:
             return plan.recall(stage, row)
-        self.ask(plan, self.fit, stage, row)
+        self.ask(plan, self.fit, fitted, row, True)
         if self.local:
-            plan.values[stage, row] = plan.state_value(stage, 0)
+            plan.values[fitted + plan.looped, row] = plan.state_value(fitted, 0)
         if self.aliased:
             return self.loops.escape(plan, row, self.episodes, self.random.bits())
         action = plan.best(self.random.bits() % self.store.actions if plan.generalizes else 0)
@@ -101,9 +104,9 @@ class Relabelling(Core):
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         """Store the transition, and test the regressor's answer against it. Returns whether that was λ."""
-        plan, answers = self.plan, self.plan.answers
+        plan, answers, fitted = self.plan, self.plan.answers, self.fitted(stage)
         if self.asked != row * self.horizon + stage:
-            self.ask(plan, self.fit, stage, row)
+            self.ask(plan, self.fit, fitted, row, True)
         centre, width, evidence = answers.centres[0, action], answers.widths[0, action], answers.evidence[0, action]
         unknown = not (answers.known[0, action] and self.calibration.allows())
         self.steps, self.asked = self.steps + 1, -1
@@ -114,15 +117,16 @@ class Relabelling(Core):
             finding = RANDOM
         if self.scale.outgrown(reward, stage == 0, successor == ENDED or stage == self.horizon - 1):
             finding = OUTGROWN
+        self.search.earned += reward
         stored = unknown or not self.frugal or finding != FINE or self.guide.shape[1] > 0
         if stored:
             finding = max(finding, self.keep(stage, row, action, reward, successor, evidence, unknown))
 
         if self.calibration.active:
-            missed = self.misses(stage, reward, successor, centre, finding != OUTGROWN and not self.scale.follows)
-            self.calibration.judge(stage, width, plan.epsilons[stage], evidence, not unknown, missed)
+            missed = self.misses(fitted, reward, successor, centre, finding != OUTGROWN and not self.scale.follows)
+            self.calibration.judge(stage, width, plan.epsilons[fitted], evidence, not unknown, missed)
         elif self.audits_labels and width < math.inf:
-            missed = self.refutes(stage, reward, successor, centre, width)
+            missed = self.refutes(fitted, reward, successor, centre, width)
             finding = finding or WRONG * (missed and not self.corrects)
         if missed and not stored:
             self.keep(stage, row, action, reward, successor, evidence, True)
@@ -145,53 +149,76 @@ class Relabelling(Core):
                 work += plan.answers.size // 16
             else:
                 fit.estimate(stage, plan.values, plan.answers)
-                self.appraise(plan, stage)
+                self.appraise(plan, stage, True)
                 steady = plan.settle(stage) and searched and not self.reach.layered
                 work += plan.answers.size
         fit.relabel(first, plan.values)
         return work
 
     @jit
-    def appraise(self, plan: Plan, stage: int) -> None:
-        """Turn the answers at hand into action values: the prediction where it is known, and optimism for λ."""
-        plan.classify(stage)
-        if plan.kind == OPTIMISTIC:
-            top = plan.tops[stage] * plan.boldness
-            cap = plan.caps[stage] if plan.boldness == 1 else top
-            self.optimism.apply(plan.answers, stage, plan.action_floors[stage], top, cap)
-            plan.value_optimistically(stage)
-        else:
-            plan.value_otherwise(stage)
+    def iterate(self, plan: Plan, fit: Any) -> int:
+        """The pass with a discount: label and fit again until V settles. Returns how many states it valued."""
+        work = 0
+        for _ in range(plan.sweeps):
+            fit.relabel(0, plan.values)
+            fit.select(0, plan.answers)
+            fit.estimate(0, plan.values, plan.answers)
+            self.appraise(plan, 0, plan.deep)
+            work += plan.answers.size
+            if plan.settle(0):
+                break
+        fit.relabel(0, plan.values)
+        return work
 
     @jit
-    def ask(self, plan: Plan, fit: Any, stage: int, row: int) -> None:
+    def appraise(self, plan: Plan, stage: int, hopeful: bool) -> None:
+        """Turn the answers at hand into action values: the prediction where it is known, and optimism for λ."""
+        plan.classify(stage)
+        if plan.kind != OPTIMISTIC:
+            plan.value_otherwise(stage)
+        elif hopeful:
+            top = plan.tops[stage]
+            cap = plan.caps[stage] if plan.boldness == 1 else plan.boldness * top
+            self.optimism.apply(plan.answers, stage, plan.action_floors[stage], top, cap, plan.boldness)
+            plan.value_optimistically(stage)
+        else:
+            plan.value_plainly(stage)
+
+    @jit
+    def ask(self, plan: Plan, fit: Any, stage: int, row: int, hopeful: bool) -> None:
         fit.ask(stage, row, plan.values, plan.answers)
-        self.appraise(plan, stage)
+        self.appraise(plan, stage, hopeful)
+
+    @inlined
+    def fitted(self, stage: int) -> int:
+        """The stage whose regressor serves this one."""
+        return 0 if self.plan.looped else stage
 
     @jit
     def state_value(self, stage: int, row: int) -> float:
         """V as the regressors now give it."""
-        if row == ENDED or stage == self.horizon:
+        plan = self.plan
+        if row == ENDED or (stage == self.horizon and not plan.looped):
             return 0.0
-        self.ask(self.plan, self.fit, stage, row)
-        return self.plan.state_value(stage, 0)
+        self.ask(plan, self.fit, self.fitted(stage), row, plan.deep)
+        return plan.state_value(self.fitted(stage), 0)
 
     @jit
     def keep(self, stage: int, row: int, action: int, reward: float, successor: int, evidence: float, new: bool) -> int:
         """Store a transition and tell the fit. Returns what the audit of the task's facts finds."""
-        store, plan = self.store, self.plan
+        store, plan, fitted = self.store, self.plan, self.fitted(stage)
         if self.eager and not self.valued[successor]:
             self.valued[successor] = True
-            for later in range(1, self.horizon):
+            for later in range(1, 2 if plan.looped else self.horizon):
                 plan.values[later, successor] = self.state_value(later, successor)
         outcome = store.record(stage, row, action, reward, successor, 1.0)
         pair = store.owner[outcome]
         if store.count[pair] == 1:
             store.novelty[pair] = 1 / (1 + evidence)
             self.untidy |= store.pairs >= self.limit
-        self.fit.add(stage, row, action, reward, successor, plan.values)
+        self.fit.add(fitted, row, action, reward, successor, plan.values)
         if self.local and self.optimism.strict:  # Only a pair that becomes known changes V.
-            self.ask(plan, self.fit, stage, row)
+            self.ask(plan, self.fit, fitted, row, True)
             self.news += new and plan.answers.known[0, action]
         elif new or not plan.exact:
             self.news += (1 if new or not plan.generalizes else 1e-9) / max(1 + evidence, store.count[pair])
@@ -238,7 +265,7 @@ class Relabelling(Core):
         if not self.searches:
             return True
         plan = self.plan
-        self.ask(plan, self.fit, stage, row)
+        self.ask(plan, self.fit, stage, row, True)
         action = plan.best(0)  # If it is a λ that is worth the cap, no pass can beat it.
         return plan.answers.known[0, action] or plan.answers.values[0, action] < plan.caps[stage] + plan.lure
 
@@ -259,6 +286,13 @@ class Relabelling(Core):
         """A pass over every state. A fit that was just made again first gives V without optimism, to fade toward."""
         remade, work = fit.prepare(), 0
         plan.reserve(fit.columns())
+        if plan.looped:
+            if remade and fit.anchored:  # The columns now stand for other states.
+                plan.values[:] = 0.0
+            work = self.iterate(plan, fit)
+            if remade and plan is self.plan:
+                fit.adapt(plan.values, plan.values)
+            return work
         if remade and plan.fades:
             plain = self.new_plan(GREEDY)
             plain.caution = 0.0

@@ -55,7 +55,7 @@ class Rekwire(RegressorAgent):
     Args:
         regressor: ``Linear``, ``Kernel``, ``Tabular``, or any object with ``predict`` and ``update``. It is left
             untrained, and its unset settings are filled from the task's facts. By default ``Linear`` if there are
-            features, else ``Tabular`` where states recur and ``Kernel`` where they do not.
+            features, else ``Tabular`` where states recur, and a forest or ``Kernel`` where they do not.
         features: φ(s, a): a function, a feature map, a scikit-learn transformer or a torch module. By default
             the task's own; without any, ``OneHot`` for a finite task and ``Observation`` for others.
         share_stages: Whether each transition serves every stage. By default, unless the task is declared not to be
@@ -63,6 +63,8 @@ class Rekwire(RegressorAgent):
         optimism: What a λ is worth. ``"cap"`` is the most that could be earned, as in strict KWIK. ``"graded"`` is
             the estimate plus ``Bonus()``; pass a ``Bonus`` for other coefficients, or a function of an ``Unknown``
             for a rule of your own. By default graded, if the regressor has ``estimate``.
+        gamma: A discount. Values are then the same at every stage, and a time limit is no ending, so it suits tasks
+            that go on. By default it maximizes the sum of an episode's rewards.
         audit: Whether to test the premises as it goes, and recover if the data refute one.
 
     >>> import rekwire as rk
@@ -82,10 +84,14 @@ class Rekwire(RegressorAgent):
         *,
         share_stages: bool | None = None,
         optimism: Any = None,
+        gamma: float | None = None,
         audit: bool = True,
     ) -> None:
         super().__init__(regressor, features, audit)
         self.share_stages, self.optimism = share_stages, rules.checked(optimism)
+        self.gamma = fraction("gamma", gamma)
+        if gamma and share_stages is False:
+            raise ValueError("with gamma all stages have the same values, so they share their data; drop share_stages")
 
     @classmethod
     def from_accuracy(
@@ -109,12 +115,14 @@ class Rekwire(RegressorAgent):
 
     def shares(self, task: Binding) -> bool:
         """Whether stages share their data."""
-        if self.share_stages and task.facts.stationary is False:
-            raise ValueError(f"share_stages=True needs a stationary task, and {task.name} is not; leave it unset")
+        if (self.share_stages or self.gamma) and task.facts.stationary is False:
+            setting = "gamma" if self.gamma else "share_stages=True"
+            raise ValueError(f"{setting} needs a stationary task, and {task.name} is not; leave it unset")
         return task.facts.stationary is not False if self.share_stages is None else bool(self.share_stages)
 
     def build(self, task: Binding, ledger: Ledger) -> Learner:
-        regressor, problem, audit = self.pose(task, ledger, shared=self.shares(task), strict=self.optimism == "cap")
+        form = {"shared": self.shares(task), "strict": self.optimism == "cap", "gamma": self.gamma}
+        regressor, problem, audit = self.pose(task, ledger, **form)
         core = Driver(regressor, self.optimism, problem, audit)
         return over_rows(core, task.space, core.fit.merge)
 

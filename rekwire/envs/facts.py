@@ -58,11 +58,11 @@ class Facts:
 
     def caps(self) -> Floats:
         """The most that can be earned from each stage on. Stage H, after the last, earns 0."""
-        return 0.0 + _extreme(self.horizon, self.reward_range[1], self.value_range[1])
+        return 0.0 + self._most(self.reward_range[1], self.value_range[1])
 
     def floors(self) -> Floats:
         """The least that V* can be at each stage. Other policies may earn less: see ``for_any_policy``."""
-        return 0.0 - _extreme(self.horizon, -self.reward_range[0], -self.value_range[0])
+        return 0.0 - self._most(-self.reward_range[0], -self.value_range[0])
 
     def for_any_policy(self) -> "Facts":
         """These facts without the low end of ``value_range``, which need hold only for optimal play."""
@@ -72,7 +72,7 @@ class Facts:
     def action_floors(self) -> Floats:
         """The least that any action can be worth at each stage, if optimal play follows it."""
         onward = self.reward_range[0] + np.append(self.successor_ranges()[0], -self.reward_range[0])
-        return np.minimum(np.maximum(onward, -_extreme(self.horizon, -self.reward_range[0], math.inf)), self.floors())
+        return np.minimum(np.maximum(onward, -self._most(-self.reward_range[0], math.inf)), self.floors())
 
     def spans(self) -> Floats:
         """For each stage, the length of the range of its values."""
@@ -98,6 +98,28 @@ class Facts:
         return math.hypot(
             (self.reward_range[1] - self.reward_range[0]) / 2 * (not self.deterministic), self.reward_noise
         )
+
+    def restated(self, horizon: int, gamma: float | None, episodic: bool) -> "Facts":
+        """These facts for that horizon, or for a discount. ``value_range`` bounds only values within an episode."""
+        given = {name: value for name, value in vars(self).items() if name not in ("horizon", "gamma")}
+        given |= {} if episodic else {"value_range": UNBOUNDED}
+        return Discounted(1, **given, gamma=gamma) if gamma else Facts(horizon, **given)
+
+    def _most(self, reward: float, value: float) -> Floats:
+        return _extreme(self.horizon, reward, value)
+
+
+@dataclass
+class Discounted(Facts):
+    """The same facts for values that are discounted and the same at every stage.
+
+    There is then one stage to fit, and it leads to itself: the entry after it is for γ V(s′).
+    """
+
+    gamma: float = 0.0
+
+    def _most(self, reward: float, value: float) -> Floats:
+        return min(max(reward / (1 - self.gamma), reward), max(value, 0.0)) * np.array([1.0, self.gamma])
 
 
 @lru_cache(64)

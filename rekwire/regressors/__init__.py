@@ -10,6 +10,7 @@ from rekwire.regressors.ensemble import Ensemble
 from rekwire.regressors.kernel import AdaptiveKernel, Kernel
 from rekwire.regressors.linear import Linear
 from rekwire.regressors.models import FactoredModel, FlatModel
+from rekwire.regressors.neural import NeuralLinear
 from rekwire.regressors.protocol import Interval, IntervalRegressor, Regressor
 from rekwire.regressors.tabular import Tabular
 from rekwire.regressors.tally import Tally
@@ -30,6 +31,7 @@ __all__ = [
     "Kernel",
     "Linear",
     "Memorization",
+    "NeuralLinear",
     "NoisyUnion",
     "Partition",
     "ProtocolError",

@@ -98,9 +98,12 @@ class Fit(Part):
         local: Whether a pair's answer comes from that pair's transitions alone, and the V that they now lead to.
         eager: Whether a new successor should be valued at every stage before a label uses it.
         frugal: Whether it should be spared the labels of known inputs.
+        anchored: Whether it needs V at states of its own choice, which change when it is made afresh.
+        pools: Whether it could take more data if all stages shared one fit.
         merge: Features by which it wants states merged.
         stale_after: How much news, where a first label counts 1, makes a backward pass worth while.
         caution: The chance, at no evidence, that a greedy policy which generalizes should fear the worst ending.
+        boldness: The share of its optimism that it should keep once a search has found something.
         memory: What it has adapted to the data, which outlasts a thinning of the store.
         variants: How many of its forks, each a little different, to average for the greedy policy.
     """
@@ -109,8 +112,8 @@ class Fit(Part):
 
     premise, heuristic, uniform, finding = "", "", False, ""
     grades = has_width = online = True
-    answers_itself = local = eager = frugal = False
-    merge, stale_after, caution, variants = None, 0.25, 0.1, 1
+    answers_itself = local = eager = frugal = anchored = pools = False
+    merge, stale_after, caution, boldness, variants = None, 0.25, 0.1, 0.1, 1
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.store, self.memory = problem, problem.store, dict[str, Any]()

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from rekwire.envs import Facts
 
 EPSILON_SHARE = 0.1  # The default ε, as a share of a stage's span of values.
+LONGEST_STAGED = 500  # Beyond this horizon, a calibrated fit that generalizes plans with a discount.
+FAR_SIGHT = 0.99  # that discount
+SHORT_SIGHT = (0.9, 0.98)  # Where states may look alike, the range of one that looks this share of the horizon ahead:
+SIGHT_SHARE = 0.05
+FLAGS = ("shared", "calibrated", "outgrown", "searching")
 
 
 class Stage(NamedTuple):
@@ -44,7 +49,7 @@ class Stage(NamedTuple):
 
 @dataclass
 class Problem:
-    """The H regressions that an agent poses. Arrays have one entry for each stage.
+    """The H regressions that an agent poses, or with a discount the one. Arrays have an entry for each.
 
     Attributes:
         features: The agent's or the task's, bound to ``space``, or ``None``.
@@ -58,7 +63,10 @@ class Problem:
         label_noise: What calibration is to allow for, beyond the task's ``reward_noise``.
         bounding: Whether the intervals are for a certificate.
         seen: Where no range of rewards is declared, the facts as seen. ``facts`` then has those hoped for.
-        recurring: Whether states were found to recur, where that is not what their type suggests.
+        gamma: The discount that the user asked for, or ``None``.
+        chosen: The regressor that the observations' behaviour called for, where their type suggested another.
+        outgrown: Whether there came to be too many data to fit each stage apart.
+        searching: Whether nothing has been found yet that is worth going back to.
         store: The transitions to fit.
     """
 
@@ -78,8 +86,14 @@ class Problem:
     bounding: bool = False
     seen: "Facts | None" = None
     design: Design | None = None
-    recurring: bool | None = None
+    gamma: float | None = None
+    chosen: str | None = None
+    outgrown: bool = False
+    searching: bool = True
     store: Any = None
+
+    def __post_init__(self) -> None:
+        self.horizon = self.facts.horizon  # the task's, however many stages are fitted
 
     @property
     def layers(self) -> int:
@@ -88,7 +102,26 @@ class Problem:
 
     @property
     def recurs(self) -> bool:
-        return self.space.discrete if self.recurring is None else self.recurring
+        return self.space.discrete if self.chosen is None else self.chosen != "Kernel"
+
+    @property
+    def discount(self) -> float:
+        """The discount in force, which is 1 where each stage has values of its own."""
+        return getattr(self.facts, "gamma", 1.0)
+
+    @property
+    def long(self) -> bool:
+        """Whether a fit that generalizes had better serve all stages at once."""
+        return self.shared and not self.recurs and (self.horizon > LONGEST_STAGED or self.outgrown)
+
+    def look_ahead(self, short: bool = False) -> None:
+        """Have all stages share one fit, with a discount: the user's, or else one that stands in for the horizon."""
+        self.discount_by(float(np.clip(1 - 1 / (SIGHT_SHARE * self.horizon), *SHORT_SIGHT)) if short else FAR_SIGHT)
+
+    def discount_by(self, gamma: float | None) -> None:
+        """Put the user's discount in force, or else this one, or none."""
+        form = self.horizon, self.gamma or gamma, not self.gamma
+        self.facts, self.seen = self.facts.restated(*form), self.seen and self.seen.restated(*form)
 
     def inputs(self, default: FeatureMap | None = None) -> Design:
         """The features of every row, which the agent keeps from now on.
@@ -156,12 +189,11 @@ class Problem:
         """Its data, and the facts as the data have left them."""
         facts = {"deterministic": self.facts.deterministic, "reward_noise": self.facts.reward_noise}
         data = {"transitions": self.store.state(), "inputs": self.design and self.design.state(self.store.rows)}
-        return facts | {"shared": self.shared, "calibrated": self.calibrated, "recurring": self.recurring} | data
+        return facts | {name: getattr(self, name) for name in (*FLAGS, "chosen")} | data
 
     def restore(self, fields: Fields, rows: int) -> None:
         self.weaken(deterministic=fields.get("deterministic", bool), reward_noise=fields.get("reward_noise", float))
-        self.shared, self.calibrated = fields.get("shared", bool), fields.get("calibrated", bool)
-        self.recurring = fields.get("recurring", bool | None)
+        vars(self).update({name: fields.get(name, bool) for name in FLAGS}, chosen=fields.get("chosen", str | None))
         self.clear(rows)
         self.store.restore(fields.group("transitions"))
         if self.design:

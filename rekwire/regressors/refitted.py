@@ -1,11 +1,10 @@
 """A regressor with the batch hook under an agent: one solver for each layer, made again as the data grow."""
 
 import math
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from rekwire._core.basics import Floats, grown
 from rekwire._core.fields import Fields, Views
@@ -13,6 +12,7 @@ from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.store import Transitions
 from rekwire.regressors.batch import Data, Moves, Targets
 from rekwire.regressors.fit import PLUG_IN_PREMISE, UNSOUND, Answers, Fit
+from rekwire.regressors.inducing.basis import one_thread
 from rekwire.regressors.problem import Problem
 
 GROWTH = 1.12  # A solver that can ``add`` is made again when the data have grown by this factor,
@@ -20,11 +20,6 @@ NEW_GROUND = 300  # or after this many inputs with less than one label's evidenc
 WORK_PER_STEP = 200_000  # multiplications that backward passes may spend
 STAGE_WORK = 30_000  # what Python itself costs at each stage, in the same unit
 VARIANTS = 5
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class StoredData(Data):
@@ -61,10 +56,7 @@ class StoredData(Data):
 
 
 class Refitted(Fit):
-    """The solvers, as of a point in the log, and each stage's weights.
-
-    Solvers are made on one BLAS thread: they are too small to gain from more, and results then never depend on it.
-    """
+    """The solvers, as of a point in the log, and each stage's weights."""
 
     regressor: Any
 
@@ -132,7 +124,7 @@ class Refitted(Fit):
 
     def _factorize(self, store: Transitions) -> None:
         self.data = [StoredData(store, layer, self) for layer in range(store.layers)]
-        with _blas().limit(limits=1):
+        with one_thread():
             self.solvers = [self.regressor.batch(data) if len(data.pairs) else None for data in self.data]
         self.anchored = any(hasattr(solver, "anchors") for solver in self.solvers)
         self.ones = [
@@ -215,10 +207,10 @@ class Refitted(Fit):
 
     def adapt(self, values: Floats, expected: Floats) -> None:
         for layer, solver in enumerate(self.solvers):
-            if hasattr(solver, "adapt") and self.anchored:
+            if hasattr(solver, "adapt"):
                 stages = slice(1, -1) if len(self.solvers) == 1 and len(values) > 2 else slice(layer + 1, layer + 2)
-                anchors = slice(FIRST_ROW, FIRST_ROW + solver.anchors.shape[0])
-                with _blas().limit(limits=1):
+                anchors = slice(FIRST_ROW, FIRST_ROW + solver.anchors.shape[0] if self.anchored else None)
+                with one_thread():
                     memory = solver.adapt(values[stages, anchors], expected[stages, anchors])
                 self.memory |= {f"{layer}:{name}": np.asarray(value, float) for name, value in memory.items()}
 

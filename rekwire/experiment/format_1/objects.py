@@ -28,7 +28,12 @@ PARAMETERS = {
     "RandomFourier": "frequencies length_scale seed",
     "Table": "table",
 }
-ADDED: dict[str, dict[str, Any]] = {"Fourier": {"decay": None}}  # later arguments, as they leave it unchanged
+# Later arguments, as they leave it unchanged.
+ADDED: dict[str, dict[str, Any]] = {
+    "Fourier": {"decay": None},
+    "Kernel": {"inducing": None, "max_inputs": None},
+    "Rekwire": {"gamma": None},
+}
 ADAPTERS = {"Function": "phi", "Transformer": "transformer", "Network": "module"}
 
 

@@ -8,11 +8,13 @@ two dimensions, long where they fill six, and shorter as points are added.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.native import vectorized
@@ -60,6 +62,7 @@ class Basis:
     Distances are those of ``metric``. The kernel is Matérn 3/2 in that distance, or else ``kernel(Z, points)`` on the
     points as they are, scaled to a mean variance of 1. The traversal starts the share ``start`` into the list.
     ``nugget`` is added to K's diagonal, so that interpolation drops whatever the kernel finds less likely than that.
+    ``length`` replaces the length scale that the spacing gives.
     """
 
     def __init__(
@@ -70,6 +73,7 @@ class Basis:
         kernel: Callable[..., Any] | None,
         start: float,
         nugget: float = NUGGET,
+        length: float | None = None,
     ) -> None:
         images = metric(points)
         chosen, gaps = cover(images, size, int(start * images.shape[1]))
@@ -79,6 +83,7 @@ class Basis:
             self.reach = float(gaps[-2]) if len(gaps) > 1 else 1.0
             self.spacing = self.reach / 2
         self.metric, self.kernel, self.variance = metric, kernel, 1.0
+        self.length = length or LENGTH_SCALE * self.spacing
         self.points, self.images = points[chosen], np.ascontiguousarray(images[:, chosen])
         gram = self.similarities(self.points, np.float64)
         self.variance = float(gram.diagonal().mean()) or 1.0
@@ -102,8 +107,13 @@ class Basis:
         """ψ, as ``[feature, point]``."""
         return self.whitener @ self.similarities(points)
 
-    def relevance(self, functions: Floats, points: Floats) -> Floats | None:
-        """A metric's ``relevance`` for functions given as ``[function, inducing point]``.
+    @cached_property
+    def at_points(self) -> Singles:
+        """ψ at the inducing points."""
+        return self.features(self.points)
+
+    def relevance(self, groups: list[Floats], points: Floats) -> Floats | None:
+        """A metric's ``relevance`` for groups of functions, each ``[function, inducing point]``, that count alike.
 
         It is the root of their mean gradient outer product over ``points``, as in recursive feature machines
         (Radhakrishnan, Beaglehole, Pandit and Belkin, 2024).
@@ -113,9 +123,12 @@ class Basis:
             return None
         images, products = self.metric(points), np.zeros((dimension, dimension))
         slopes = np.exp(-self._distances(images))
-        for weights in (functions - functions.mean(1, keepdims=True)) @ self.inverse:
-            gradients = images * (weights @ slopes) - (self.images * weights) @ slopes
-            products += gradients @ gradients.T
+        for functions in groups:
+            own = np.zeros_like(products)
+            for weights in (functions - functions.mean(1, keepdims=True)) @ self.inverse:
+                gradients = images * (weights @ slopes) - (self.images * weights) @ slopes
+                own += gradients @ gradients.T
+            products += own / (own.trace() or 1.0) if len(groups) > 1 else own
         if self.metric.relevance is not None:
             products = self.metric.relevance @ products @ self.metric.relevance.T
         strengths, directions = np.linalg.eigh(products)
@@ -126,8 +139,18 @@ class Basis:
     def _distances(self, images: Singles) -> Singles:
         """In length scales, and cut off where the kernel would turn into slow subnormal numbers."""
         distances = np.sqrt(squared_distances(self.images, images))
-        distances *= 1 / (LENGTH_SCALE * self.spacing)
+        distances *= 1 / self.length
         return np.minimum(distances, 30, out=distances)
+
+
+def one_thread() -> Any:
+    """A context for making fits. They are too small to gain from more BLAS threads, and then never depend on those."""
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def inverse_factor(matrix: Floats) -> Floats:

@@ -84,7 +84,7 @@ class InducingRidge:
 
     def __init__(self, data: Data, basis: Basis, ridge: float, least_spread: float = 0.0, slack: float = 0.0) -> None:
         self.data, self.basis, self.ridge, self.slack = data, basis, ridge, slack
-        moves, self.at_points = data.transitions, basis.features(basis.points)
+        moves, self.at_points = data.transitions, basis.at_points
         self.least_spread = max(least_spread, data.problem.reward_size() / 100 if data.problem else 0.0)
         features = np.ascontiguousarray(basis.features(states_of(data)).T)
         self.mean_reward = float(np.average(moves.rewards, weights=data.counts)) if moves else 0.0
@@ -118,7 +118,7 @@ class InducingRidge:
             offsets[:] = (self.gain @ (targets.labels - level)).T
             spread = targets.labels.std()
         else:
-            level, spread = _back_up(self.gain, targets.values, offsets)
+            level, spread = back_up(self.gain, targets.values, offsets)
         return level + self.mean_reward, offsets, max(spread, self.least_spread)
 
     def probe(self, inputs: Any) -> tuple[Any, Floats]:
@@ -151,7 +151,7 @@ class InducingRidge:
 
 
 @vectorized
-def _back_up(gain: Singles, values: Floats, offsets: Floats) -> tuple[float, float]:
+def back_up(gain: Singles, values: Floats, offsets: Floats) -> tuple[float, float]:
     """Write gain · (v − c, 1, c) as ``[inducing point, group]``. Returns c and the deviation of v."""
     mean, inputs = values.mean(), np.ones(gain.shape[2], np.float32)
     for index in range(len(values)):

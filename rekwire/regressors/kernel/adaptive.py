@@ -80,5 +80,5 @@ class Solver(ByNeighbours):
         """Also stretch the directions along which values vary."""
         memory, states, (fewest, most) = super().adapt(values, expected), states_of(self.data), GRADIENT_SAMPLES
         early_middle_late = values[[0, len(values) // 2, len(values) * 7 // 8]]
-        relevance = self.basis.relevance(early_middle_late, states[:: len(states) // most + 1])
+        relevance = self.basis.relevance([early_middle_late], states[:: len(states) // most + 1])
         return memory if relevance is None or len(states) <= fewest else memory | {"relevance": relevance}

@@ -17,6 +17,7 @@ from rekwire.regressors.fit import Fit
 from rekwire.regressors.kernel.adaptive import AdaptiveKernel
 from rekwire.regressors.kernel.dictionary import NUGGET, Dictionary, split_white
 from rekwire.regressors.kernel.exact import ExactKernel
+from rekwire.regressors.kernel.pooled import PooledFit
 from rekwire.regressors.linear.ellipsoid import EllipsoidRegressor
 from rekwire.regressors.problem import Problem, Stage
 from rekwire.regressors.refitted import Refitted
@@ -43,6 +44,9 @@ class Kernel(EllipsoidRegressor):
         ridge: The penalty; by default ``noise**2 / norm_bound**2``.
         cells: How many distinct inputs there can be. Only ``budget`` needs it.
         max_places: The most inducing points. Past it answers stay sound, and new regions stay λ.
+        inducing: Under an agent, the inducing points of one adaptive fit that all stages share. By default 16 ∛n
+            for n transitions, up to 600. Setting this or ``max_inputs`` asks for that fit at any horizon.
+        max_inputs: The most transitions that it keeps; 200,000 by default.
         slack: How far the truth may be from such a function.
         audit: Test intervals against later labels, and forget and widen if they are refuted.
 
@@ -66,6 +70,8 @@ class Kernel(EllipsoidRegressor):
         ridge: float | None = None,
         cells: int | None = None,
         max_places: int = 5000,
+        inducing: int | None = None,
+        max_inputs: int | None = None,
         slack: float = 0.0,
         audit: bool = True,
     ) -> None:
@@ -77,6 +83,10 @@ class Kernel(EllipsoidRegressor):
         self.cells: int | None = whole("cells", cells)
         self.max_places: int = whole("max_places", max_places)
         require_memory(8 * self.max_places**2, f"max_places={self.max_places:,}", "pass a smaller limit")
+        self.inducing: int | None = whole("inducing", inducing, 2)
+        self.max_inputs: int | None = whole("max_inputs", max_inputs, 10)
+        if inducing and inducing > max_places:
+            raise ValueError(f"inducing={inducing} is above max_places={max_places}; raise that too")
         self.dimension: int | None = None
         self.largest_prior = 0.0
         self.dictionary: Dictionary | None = None
@@ -92,13 +102,25 @@ class Kernel(EllipsoidRegressor):
     def attach(self, problem: Problem) -> Fit | None:
         if not problem.relabelled:
             return None  # Labels that never change are best learned one at a time, as it does alone.
-        problem.inputs(default=Observation(bias=False))
+        design = problem.inputs(default=Observation(bias=False))
         stated = self.signal is not None and (self.noise is not None or self.white) and self.norm_bound
         if stated and not problem.calibrated:
             return Refitted(ExactKernel(self, problem), problem)
+        pools = self.signal is None and design.per_action and design.width > 0 and problem.shared
+        if pools and (problem.long or problem.gamma or self.inducing or self.max_inputs):
+            return PooledFit(self, problem)
+        if self.inducing or self.max_inputs:
+            raise ValueError(
+                "inducing and max_inputs need the default kernel, shared stages, and features of the state alone; "
+                "leave them unset here"
+            )
         settings = {"kernel": self.signal, "noise": self.sigma if self.noise is not None or self.white else None}
         settings |= {name: getattr(self, name) for name in ("norm_bound", "ridge", "max_places", "slack")}
-        return Refitted(AdaptiveKernel(**settings), problem)
+        fit = Refitted(AdaptiveKernel(**settings), problem)
+        fit.pools = pools and not (
+            problem.recurs or problem.facts.deterministic
+        )  # Exact labels lose little by thinning.
+        return fit
 
     def evidence(self, x: Any) -> float:
         """The noise's variance over the posterior's. With exact labels, it is 1 where the width is ε."""

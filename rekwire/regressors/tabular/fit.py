@@ -71,7 +71,8 @@ class TableFit(Fit):
         self.middles, self.deterministic = facts.caps()[:-1] - self.spans / 2, facts.deterministic
         (self.worst_reward, self.best_reward), self.declared_noise = facts.reward_range, facts.reward_noise
         hand_set = regressor.noise is not None or regressor.label_range is not None
-        self.plain, self.uniform = hand_set or not problem.relabelled or facts.horizon == 1, not hand_set
+        last_step = facts.horizon == 1 and problem.discount == 1
+        self.plain, self.uniform = hand_set or not problem.relabelled or last_step, not hand_set
         self.exact = facts.deterministic and not (facts.reward_noise or self.m or hand_set)
         self.risk = math.log(problem.layers * self.pairs / problem.delta)
         self._take_labels(regressor, problem) if self.plain else self._take_cells(problem)
