@@ -19,7 +19,7 @@ from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
 from rekwire.agents.rekwire import Relabelling
 from rekwire.agents.scale import Scale
-from rekwire.agents.search import Search
+from rekwire.agents.search import Search, shaped
 from rekwire.agents.snapshots import Snapshots
 from rekwire.envs.facts import UNBOUNDED
 from rekwire.regressors.alarm import ROUNDING, Alarm
@@ -188,16 +188,16 @@ class Driver(Relabelling):
     def review(self) -> None:
         """Between episodes, change the regressor, the plan or the search as the data call for."""
         problem, choose = self.problem, getattr(self.regressor, "choose", None)
-        before = problem.chosen, problem.outgrown, problem.searching
+        before = problem.flags()
         self.search.review(self.episodes)
         if choose and (chosen := choose(problem, 2 * self.new_starts <= problem.ledger.episode, self.aliased)):
             self.hand_over(chosen)
         if self.fit.pools and problem.shared and self.store.pairs >= self.limit:
-            problem.outgrown = True
-        if self.roams or problem.chosen != before[0]:
-            problem.searching = not self.search.found(self.store, self.episodes)
-        if before != (problem.chosen, problem.outgrown, problem.searching):
-            self.untidy &= before[1] == problem.outgrown
+            problem.outgrown, self.untidy = True, False
+        if self.roams or before != problem.flags():
+            problem.shaped |= (problem.searching or self.episodes.bit_count() == 1) and shaped(self.store)
+            problem.searching = not (problem.shaped or self.search.found(self.store, self.episodes))
+        if before != problem.flags():
             self.restart()
 
     def hand_over(self, chosen: str) -> None:

@@ -16,8 +16,9 @@ from rekwire.regressors.problem import Problem
 
 TOLL = 1e-12  # Each step costs this share of the values' scale, so ties go to the nearest λ or the sooner reward.
 LARGEST_PRIOR = 20.0  # in labels
-# A looped stage is repeated until V is within a share of its span, or for so many times 1/(1 − γ) sweeps.
-ROUGH, EXACT = (3e-3, 1.5), (1e-5, 15.0)
+# A looped stage is repeated until V is within a share of its span, or for so many times 1/(1 − γ) sweeps. A heuristic's
+# errors grow with the sweeps, so it makes few, and fewer where rewards are shaped, unless the discount is the user's.
+EXACT, ASKED, ROUGH, SHAPED = (1e-5, 15.0), (1e-3, 4.0), (3e-3, 1.5), (3e-3, 0.7)
 
 
 class Plan(Part):
@@ -66,7 +67,8 @@ class Plan(Part):
         self.toll, self.discount = TOLL * problem.sizes().max(), problem.discount
         self.looped, self.deep, self.boldness = self.discount < 1, True, 1.0
         if self.looped:
-            accuracy, sights = ROUGH if problem.calibrated else EXACT
+            heuristic = ASKED if problem.gamma else SHAPED if problem.shaped else ROUGH
+            accuracy, sights = heuristic if problem.calibrated else EXACT
             self.tolerance = accuracy * (1 - self.discount) * (problem.seen or facts).spans()[0]
             self.sweeps = math.ceil(sights / (1 - self.discount))
         # The longer an action goes without evidence while others gain it, the likelier that it only idles.

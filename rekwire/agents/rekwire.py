@@ -287,7 +287,7 @@ class Relabelling(Core):
         remade, work = fit.prepare(), 0
         plan.reserve(fit.columns())
         if plan.looped:
-            if remade and fit.anchored:  # The columns now stand for other states.
+            if fit.anchored:  # The columns may now stand for other states, and a fresh start lets no error build up.
                 plan.values[:] = 0.0
             work = self.iterate(plan, fit)
             if remade and plan is self.plan:

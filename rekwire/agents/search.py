@@ -23,25 +23,25 @@ class Search(Part):
     earned: float  # since the last review
     lately: float  # a fading sum over the episodes
     gained_at: int  # the last episode that earned more than nothing, and did not merely make up for others; or 0
-    guided: bool  # whether rewards have shown that they lead somewhere, gain or not
+    escaped: bool  # whether all steps cost, and it has found an ending
 
     def review(self, episodes: int) -> None:
         self.lately = MEMORY * self.lately + self.earned
         self.gained_at, self.earned = episodes if min(self.earned, self.lately) > 0 else self.gained_at, 0.0
 
     def found(self, store: Transitions, episodes: int) -> bool:
-        """Whether an episode gained of late, rewards are shaped, or all steps cost and it has found a way out."""
+        """Whether an episode gained of late, or it has found a way out of costs."""
         if self.gained_at and episodes <= 2 * self.gained_at + GRACE:
             return True
-        self.guided = self.guided or _shaped(store) or _escapes(store)
-        return self.guided
+        self.escaped = self.escaped or _escapes(store)
+        return self.escaped
 
     def views(self) -> Views:
         return views(self, *self._fields)
 
 
-def _shaped(store: Transitions) -> bool:
-    """Noise takes many values too, but one says nothing of the next."""
+def shaped(store: Transitions) -> bool:
+    """Whether the rewards show the way at every step. Noise takes many values too, but one says nothing of the next."""
     rewards = store.log_reward[1 : store.logged + 1][-RECENT:]
     if len(np.unique(rewards)) <= LEVELS:
         return False

@@ -22,7 +22,7 @@ LONGEST_STAGED = 500  # Beyond this horizon, a calibrated fit that generalizes p
 FAR_SIGHT = 0.99  # that discount
 SHORT_SIGHT = (0.9, 0.98)  # Where states may look alike, the range of one that looks this share of the horizon ahead:
 SIGHT_SHARE = 0.05
-FLAGS = ("shared", "calibrated", "outgrown", "searching")
+FLAGS = ("shared", "calibrated", "outgrown", "shaped", "searching")
 
 
 class Stage(NamedTuple):
@@ -66,6 +66,7 @@ class Problem:
         gamma: The discount that the user asked for, or ``None``.
         chosen: The regressor that the observations' behaviour called for, where their type suggested another.
         outgrown: Whether there came to be too many data to fit each stage apart.
+        shaped: Whether the rewards show the way at every step.
         searching: Whether nothing has been found yet that is worth going back to.
         store: The transitions to fit.
     """
@@ -89,6 +90,7 @@ class Problem:
     gamma: float | None = None
     chosen: str | None = None
     outgrown: bool = False
+    shaped: bool = False
     searching: bool = True
     store: Any = None
 
@@ -185,11 +187,15 @@ class Problem:
             for stage, (epsilon, low, high, noise) in enumerate(columns)
         ]
 
+    def flags(self) -> dict[str, Any]:
+        """What the data have decided about how it is to be solved."""
+        return {name: getattr(self, name) for name in (*FLAGS, "chosen")}
+
     def state(self) -> dict[str, Any]:
         """Its data, and the facts as the data have left them."""
         facts = {"deterministic": self.facts.deterministic, "reward_noise": self.facts.reward_noise}
         data = {"transitions": self.store.state(), "inputs": self.design and self.design.state(self.store.rows)}
-        return facts | {name: getattr(self, name) for name in (*FLAGS, "chosen")} | data
+        return facts | self.flags() | data
 
     def restore(self, fields: Fields, rows: int) -> None:
         self.weaken(deterministic=fields.get("deterministic", bool), reward_noise=fields.get("reward_noise", float))

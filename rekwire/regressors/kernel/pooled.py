@@ -62,7 +62,7 @@ class PooledFit(Fit):
     based_at: int  # how much of the log there was when the points were chosen
     taken: int  # and how much the moments hold
 
-    online, anchored, variants, stale_after, caution = False, True, 3, 6.0, 0.0
+    online, anchored, variants, stale_after, caution = False, True, 5, 6.0, 0.0
     boldness = 0.02
 
     def __init__(self, given: Any, problem: Problem, variant: int = 0) -> None:
