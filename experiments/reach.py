@@ -1,7 +1,8 @@
 """How far does one ``Rekwire()`` get on larger tasks, with no facts but a time limit? It needs the ``tasks`` extra.
 
 Twenty fresh episodes of ``agent.act`` are played at each fifth of the target, and on at that pace to twice the target.
-The part ``DQN`` needs Stable-Baselines3, and ``NeuralLinear`` needs torch.
+A seed that has not scored a tenth of the threshold by the target stops there. The part ``DQN`` needs
+Stable-Baselines3, and ``NeuralLinear`` needs torch.
 """
 
 from common import FIRST_SEED, Trainee, evaluate, header, options, over_seeds, row, spread
@@ -66,8 +67,14 @@ def trial(seed, name, quick, make_agent=rk.Rekwire, target=None):
     """The steps and the CPU seconds to the threshold, and the return at twice the target."""
     make, threshold, usual = TASKS[name]
     trainee, target = Trainee(make_agent, partial(make, seed), seed, quick), 5 if quick else target or usual
-    steps, cpu = trainee.reach(threshold, 2 * target, target // 5)
-    return steps, cpu, trainee.score_at(2 * target)
+    best = -math.inf
+    for steps in range(target // 5, 2 * target + 1, target // 5):
+        best = max(best, score := trainee.score_at(steps))
+        if steps == target and best < threshold / 10:
+            break
+        if score >= threshold:
+            return steps, trainee.cpu, score if steps == 2 * target else trainee.score_at(2 * target)
+    return math.inf, math.inf, score
 
 
 def dqn_trial(seed, quick):
@@ -160,7 +167,7 @@ def main():
             reached("The same, tuned DQN", *TASKS[name][1:], *over_seeds(args, dqn_trial, args.quick))
     if "NeuralLinear" in args.only:
         make = partial(rk.Rekwire, NeuralLinear(steps=1) if args.quick else NeuralLinear())
-        reached("Breakout, `NeuralLinear`", 10, 10_000, *over_seeds(args, trial, "Breakout", args.quick, make, 10_000))
+        reached("Breakout, `NeuralLinear`", 10, 5000, *over_seeds(args, trial, "Breakout", args.quick, make, 5000))
     scores(args)
 
 

@@ -138,10 +138,34 @@ class Doors(gym.Env):
         return int(self.room), float(self.room == 3), self.room == 3, False, {}
 
 
+class Signposts(gym.Env):
+    """Four forks, each with a sign that says which way to go. The rest of the picture is clutter that never recurs."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, dtype=np.int64, unit=1):
+        self.observation_space, self.facts, self.unit = gym.spaces.Box(0, 9 * unit, (6, 6), dtype), {"horizon": 4}, unit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.passed = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        right = action == self.sign
+        self.passed += right
+        return self.observe(), float(right), not right or self.passed == 4, False, {}
+
+    def observe(self):
+        picture, self.sign = self.np_random.integers(3, size=(6, 6)), int(self.np_random.integers(2))
+        picture[2, 3] = 5 + 4 * self.sign
+        return (self.unit * picture).astype(self.observation_space.dtype)
+
+
 def undeclared(env, scale=1.0, **facts):
     """A task with its rewards rescaled, and no facts but its horizon and ``facts``."""
     scaled = gym.wrappers.TransformReward(env, lambda reward: scale * reward)
-    return rk.Task(scaled, horizon=rk.Task(env).horizon, **facts)
+    return rk.Task(scaled, **{"horizon": rk.Task(env).horizon} | facts)
 
 
 def one_hot_walk():

@@ -34,7 +34,20 @@ from rekwire.experiment import CheckpointError
 from rekwire.experiment.checkpoint import load_all
 from rekwire.features import Fourier, Grid
 from rekwire.regressors import BatchRegressor, FlatModel, Kernel, Linear, Tabular
-from support import ROOT, Corridor, Doors, Mean, Walk, one_hot_walk, python, q_table, random_mdp, scalars, undeclared
+from support import (
+    ROOT,
+    Corridor,
+    Doors,
+    Mean,
+    Signposts,
+    Walk,
+    one_hot_walk,
+    python,
+    q_table,
+    random_mdp,
+    scalars,
+    undeclared,
+)
 
 
 def phi(state, action):
@@ -185,7 +198,13 @@ def named(name, *shows, episodes=None):
 
 
 R = ("regressor",)
+
+
 # Each with what shows that it was saved in the state that its name says.
+def discounted(agent, result):
+    return result.settings["gamma"] < 1
+
+
 SITUATIONS = {
     "kernel between refits": (Case(rk.Rekwire, car, 23), between_refits),
     "kernel with features": named("kernel_features", episodes=30),
@@ -219,6 +238,12 @@ SITUATIONS = {
     ),
     "hidden state": (Case(rk.Rekwire, Doors, 200), noted("hide state")),
     "recurring floats": (Case(rk.Rekwire, one_hot_walk, 20), noted("a table takes over")),
+    "pooled": (Case(rk.Rekwire, lambda: undeclared(Corridor(noise=0.01), horizon=600), 12), discounted),
+    "pooled and thinned": (Case(lambda: rk.Rekwire(Kernel(max_inputs=150)), Corridor, 30), noted("make room")),
+    "forest": (Case(rk.Rekwire, Signposts, 300), noted("a forest takes over")),
+    "discounted table": (Case(lambda: rk.Rekwire(gamma=0.9), lambda: RiverSwim(4, 8), 15), discounted),
+    "discounted linear": (Case(lambda: rk.Rekwire(Linear(), gamma=0.9), lambda: RiverSwim(4, 8), 15), discounted),
+    "discounted batch": (Case(lambda: rk.Rekwire(Ridge(), Fourier(4), gamma=0.9), blurred, 20, R), discounted),
     "changed": (Case(rk.Rekwire, changing(), 600), noted("changed over time")),
 }
 

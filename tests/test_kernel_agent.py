@@ -63,7 +63,7 @@ def test_the_metric_stretches_the_direction_that_matters():
 
 def test_a_backup_is_ridge_regression_on_explicit_labels():
     data, ridge, kernel = random_data(400), 0.5, RBF(0.15)
-    moves, solver = data.transitions, ByNeighbours(data, plain_basis(data, 30, kernel), ridge, 0.2)
+    moves, solver = data.transitions, ByNeighbours(data, plain_basis(data, 30, kernel), ridge)
     points = solver.anchors
     values, gram = np.cos(4 * points[:, 0]) + 3 * points[:, 1], kernel(points) + NUGGET * np.eye(30)
 
@@ -85,10 +85,10 @@ def test_a_backup_is_ridge_regression_on_explicit_labels():
 
 def test_counts_kept_step_by_step_are_the_weighted_neighbours():
     data, later = random_data(60), np.random.default_rng(1).uniform(size=(30, 2))
-    solver = ByNeighbours(data, plain_basis(data, 20), 0.5, 0.3)
+    solver = ByNeighbours(data, basis := plain_basis(data, 20), 0.5)
     for state in later:
         solver.add(state[None], 1)
-    weights = np.maximum(1 - cdist(solver.anchors, np.vstack([data.inputs, later])) ** 2 / 0.09, 0) ** 2
+    weights = np.maximum(1 - cdist(solver.anchors, np.vstack([data.inputs, later])) ** 2 / basis.reach**2, 0) ** 2
     counts = weights @ np.vstack([np.eye(2)[data.groups] * data.counts[:, None], [[0, 1]] * 30])
     for anchors in (solver.anchors, solver.anchors.copy()):
         np.testing.assert_allclose(solver.probe(anchors)[1], counts, atol=1e-4)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import rekwire as rk
-from rekwire.regressors import Ensemble, Linear
-from support import Walk
+from rekwire.regressors import Ensemble, Linear, NeuralLinear
+from support import Signposts, Walk, greedy_return
 
 torch = pytest.importorskip("torch")
 each_device = pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
@@ -57,3 +57,22 @@ def test_the_ensemble_knows_only_near_its_data(device):
 
 def test_the_ensemble_follows_the_protocol():
     assert rk.check_regressor(Ensemble(steps=100), runs=2)[0].worst_error <= 0.1
+
+
+@each_device
+def test_learned_features_find_the_sign_in_a_picture_and_resume_bit_for_bit(device, tmp_path):
+    state, regressor = torch.get_rng_state(), NeuralLinear(hidden=16, steps=60, device=device)
+    result = rk.run(agent := rk.Rekwire(regressor), Signposts(), 250)
+    assert result.guarantee == "calibrated" and greedy_return(agent, Signposts(), 30) > 3.5
+    assert torch.equal(state, torch.get_rng_state())
+    agent.save(tmp_path / "agent")
+    onward = [rk.run(each, Signposts(), 40) for each in (agent, rk.load(tmp_path / "agent", regressor))]
+    assert device != "cpu" or np.array_equal(onward[0].episode_unknowns, onward[1].episode_unknowns)
+
+
+def test_learned_features_fit_a_curve_alone():
+    regressor = NeuralLinear(0.1, hidden=32)
+    for x in np.random.default_rng(0).uniform(-1, 1, 160):
+        regressor.update([x], np.sin(3 * x))
+    assert regressor.estimate([0.3])[0] == pytest.approx(np.sin(0.9), abs=0.1)
+    assert regressor.estimate([9.0])[1] > 10 * regressor.estimate([0.3])[1]

@@ -39,12 +39,14 @@ class Agent(Configured, ABC):
 
     Attributes:
         needs_reward_range: Whether it is defined by one, so that a reward outside it is an error.
+        gamma: Its discount, if it has one. Its values are then the same at any stage.
         unknowns: Its lifetime λ at each stage.
         provenance: What it knows of the task that gave it its data, to tell that from another.
         stationary: What the task that it last met declared.
     """
 
     needs_reward_range = True
+    gamma: float | None = None
     learner: Learner | None = None
     ledger: Ledger
     task: Binding
@@ -123,7 +125,7 @@ class Agent(Configured, ABC):
 
     def _values(self, view: int, observation: Any, stage: int) -> Floats:
         learner, stage = self.trained(), whole("stage", stage, 0)
-        if stage >= self.facts.horizon:
+        if stage >= self.facts.horizon and not self.gamma:
             raise ValueError(f"stage={stage} is past the horizon; stages count from 0 to {self.facts.horizon - 1}")
         with self.ledger.lock:
             return learner.values(view, self.space.state(observation), range(stage, stage + 1))[0]

@@ -1,17 +1,17 @@
-"""Setting REKWIRE up on a problem, and keeping it so as premises fail, the store fills, and checkpoints are made."""
+"""Setting REKWIRE up on a problem, answering questions about it, and keeping it in checkpoints."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Ints, grown
+from rekwire._core.basics import Floats, grown
 from rekwire._core.fields import Fields, Views, named, views
 from rekwire._core.learner import GREEDY, OPTIMISTIC, Budgets, stage_budgets
 from rekwire._core.native import jit
 from rekwire._core.random import Random
 from rekwire._core.rows import FIRST_ROW
-from rekwire.agents.audit import ALIASED, DECLINING, FINDINGS, NOISY, OUTGROWN, RANDOM, STAGED, WRONG, Premises
+from rekwire.agents.audit import Premises
 from rekwire.agents.guarantee import guarantee, stands
 from rekwire.agents.loops import Loops, dithered
 from rekwire.agents.optimism import Bonus, describe, make_optimism
@@ -19,12 +19,10 @@ from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
 from rekwire.agents.rekwire import Relabelling
 from rekwire.agents.scale import Scale
-from rekwire.agents.search import Search, shaped
+from rekwire.agents.search import Search
 from rekwire.agents.snapshots import Snapshots
-from rekwire.envs.facts import UNBOUNDED
 from rekwire.regressors.alarm import ROUNDING, Alarm
 from rekwire.regressors.attach import attach
-from rekwire.regressors.automatic import REASONS
 from rekwire.regressors.calibration import NOISE_ALLOWANCE, Calibration
 from rekwire.regressors.fit import Fit
 from rekwire.regressors.problem import Problem
@@ -33,19 +31,19 @@ from rekwire.spaces import State
 EPISODE_FADING = 4.0  # The most that optimism fades, summed over an episode.
 NEGLIGIBLE = 0.1  # Where a reward may depend on its stage, bonuses that add up to less of one do not delay it.
 ALIASED_BOLDNESS = 0.05  # the share of its optimism that a table keeps where observations hide state
-SEARCH_BOLDNESS = 0.09  # and that which a fit keeps while it searches, where no evidence is ever quite nil
-KEPT = 0.75  # of a full store
+HOPE = 5.0  # While it searches, any step may pay this many rewards,
+SEARCH_BOLDNESS = 0.006  # and a fit that generalizes reaches for this share of that, or V would be the cap everywhere.
 
 
 class Driver(Relabelling):
-    """The algorithm with its upkeep."""
+    """The algorithm at work. ``recovery.py`` adds what it does when things change."""
 
     def __init__(self, regressor: Any, optimism: Any, problem: Problem, audit: bool) -> None:
         self.regressor, self.rule, self.problem, self.audit = regressor, optimism, problem, audit
         self.horizon, self.claims, self.asked, self.audits_facts = problem.horizon, True, -1, audit
         self.calibration, self.alarm = Calibration(problem.delta, self.horizon), Alarm(problem.delta)
         self.guide, self.valued, self.random = np.zeros((0, 0), np.int32), np.ones(FIRST_ROW, bool), Random()
-        self.snapshots, self.scale, self.declared = Snapshots(self), Scale(problem.facts), problem.facts
+        self.snapshots, self.scale = Snapshots(self), Scale(problem.facts)
         self.loops, self.search = Loops(problem.space.actions), Search()
         problem.clear(FIRST_ROW)
         self.start()
@@ -79,6 +77,7 @@ class Driver(Relabelling):
         self.plan.exact = (
             fit.online and problem.facts.deterministic and not (problem.facts.reward_noise or problem.calibrated)
         )
+        self.draws = self.plan.generalizes or (problem.space.size is None and problem.recurs and not problem.strict)
         self.reserve(self.store.rows)
         self.declare(problem.facts.stationary)
         self.version += 1
@@ -95,9 +94,7 @@ class Driver(Relabelling):
         """A fit, under the ranges that are declared or else seen."""
         problem = self.problem
         if self.scale.follows:
-            # A value_range that came with a false reward_range is not believed either.
-            values = UNBOUNDED if self.declared.has_reward_range else self.declared.value_range
-            problem.seen, problem.facts = self.scale.facts(problem.facts, values)
+            problem.seen, problem.facts = self.scale.facts(problem.facts)
         problem.discount_by(None)
         if self.aliased or (problem.calibrated and problem.long):
             problem.look_ahead(short=self.aliased)
@@ -126,8 +123,8 @@ class Driver(Relabelling):
         plan.fading = min(
             (self.rule if isinstance(self.rule, Bonus) else Bonus()).fading, EPISODE_FADING / self.horizon
         )
-        if self.roams and problem.searching:  # Any label might then be the cap. Counts can take that at full weight.
-            plan.best_reward, plan.boldness = math.inf, 1.0 if self.online else SEARCH_BOLDNESS
+        if self.roams and problem.searching:
+            plan.reach_for(HOPE * problem.reward_size(), 1.0 if self.online else SEARCH_BOLDNESS)
         elif self.roams:
             plan.deep, plan.boldness = False, self.fit.boldness
         elif self.aliased and self.local:
@@ -169,91 +166,6 @@ class Driver(Relabelling):
             self.plan.widen(rows)
         if rows > 2 * self.limit and not self.problem.space.size:
             self.untidy = True
-
-    def tidy(self) -> Ints:
-        problem, full = self.problem, self.store.pairs >= self.limit
-        problem.store, rows = self.store.thinned(
-            int(KEPT * self.limit) if full else self.store.pairs, not problem.space.size
-        )
-        if problem.design and not problem.space.size:
-            problem.design.keep(rows)
-        if full:  # Which transitions are kept now depends on later ones, which no width allows for.
-            problem.ledger.note("limit", f"the store reached {self.limit:,.0f} inputs; old and crowded ones make room")
-            problem.ledger.qualify("thinned", "none", "the store was thinned")
-            problem.calibrated |= self.fit.has_width
-        self.untidy, self.valued[FIRST_ROW:] = False, False
-        self.restart()
-        return rows
-
-    def review(self) -> None:
-        """Between episodes, change the regressor, the plan or the search as the data call for."""
-        problem, choose = self.problem, getattr(self.regressor, "choose", None)
-        before = problem.flags()
-        self.search.review(self.episodes)
-        if choose and (chosen := choose(problem, 2 * self.new_starts <= problem.ledger.episode, self.aliased)):
-            self.hand_over(chosen)
-        if self.fit.pools and problem.shared and self.store.pairs >= self.limit:
-            problem.outgrown, self.untidy = True, False
-        if self.roams or before != problem.flags():
-            problem.shaped |= (problem.searching or self.episodes.bit_count() == 1) and shaped(self.store)
-            problem.searching = not (problem.shaped or self.search.found(self.store, self.episodes))
-        if before != problem.flags():
-            self.restart()
-
-    def hand_over(self, chosen: str) -> None:
-        problem = self.problem
-        problem.chosen, problem.calibrated, self.fit.memory = chosen, False, {}
-        problem.ledger.note("note", f"{REASONS[chosen]} takes over, with all the transitions")
-        problem.ledger.settings.pop("ridge", None)
-        if chosen == "Tabular":
-            problem.ledger.qualify("table", "assumed", f"the first {self.steps:,} answers were only calibrated")
-            self.calibration.stop()
-        else:
-            self.claims, self.aliased = True, self.aliased and chosen == "Forest"
-
-    def rescale(self) -> None:
-        scale, (low, high) = self.scale, self.declared.reward_range
-        if not scale.follows:
-            finding = (
-                f"a reward of {scale.most if scale.most > high else scale.least:g} refutes reward_range={low, high}"
-            )
-            self.problem.ledger.refute(finding, "it now goes by the rewards that it sees")
-        scale.settle()
-        self.restart()
-
-    def recover(self, finding: int, pair: int) -> None:
-        problem, store, refute = self.problem, self.store, self.problem.ledger.refute
-        if finding == OUTGROWN:
-            return self.rescale()
-        if finding == RANDOM and problem.shared and problem.facts.stationary is None and not problem.gamma:
-            finding = STAGED  # What nobody declared is doubted first.
-        if finding == DECLINING:  # Shared stages still find the way to get there soonest, and far faster.
-            if not any(event.message.startswith(FINDINGS[finding]) for event in problem.ledger.events):
-                refute(FINDINGS[finding], "it keeps its data, and takes the sooner reward")
-            return None
-        if finding == WRONG:
-            problem.calibrated, self.corrects = self.fit.has_width, True
-            recovery = "λ is calibrated from now on" if problem.calibrated else "it now also trains on such labels"
-            refute(self.fit.finding or FINDINGS[finding], recovery)
-        elif finding == RANDOM:
-            problem.weaken(deterministic=False)
-            refute(FINDINGS[finding], "widened every interval to allow for chance")
-        elif finding == NOISY:
-            variance = store.reward_squares[pair] / store.count[pair] - (store.reward[pair] / store.count[pair]) ** 2
-            problem.weaken(reward_noise=2 * math.sqrt(variance))
-            refute(FINDINGS[finding], f"raised reward_noise to {problem.facts.reward_noise:.3g}")
-        elif (finding == ALIASED or (finding == STAGED and problem.gamma)) and not self.fit.merge:
-            refute(FINDINGS[finding], "it keeps its data, claims nothing more, and varies its actions to escape loops")
-            self.audits_facts, self.claims, self.aliased = False, bool(self.fit.heuristic), True
-        elif self.fit.merge:
-            refute("states with the same features did not behave alike", "it claims nothing more, and still learns")
-            self.audits_facts, self.claims = False, bool(self.fit.heuristic)
-            return self.declare(problem.facts.stationary)
-        else:
-            problem.shared &= finding != STAGED
-            refute(FINDINGS[finding], "forgot all transitions" + ", and learns each stage apart" * (finding == STAGED))
-            return self.forget()
-        return self.restart()
 
     def values(self, view: int, row: int, stages: range) -> Floats:
         return self.snapshots.values(view, row, stages)

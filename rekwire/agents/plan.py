@@ -82,6 +82,11 @@ class Plan(Part):
             self.unvalued = np.zeros(2)
         self.widen(FIRST_ROW)
 
+    def reach_for(self, reward: float, boldness: float) -> None:
+        """Have a looped plan hold that any label may be worth that reward for ever."""
+        self.caps = np.maximum(self.caps, reward / (1 - self.discount))
+        self.tops, self.best_reward, self.boldness = self.caps.copy(), math.inf, boldness
+
     def widen(self, columns: int) -> None:
         """Make room for that many states. Those not yet valued are worth the cap, or to a pessimist the floor."""
         if columns > self.values.shape[1]:

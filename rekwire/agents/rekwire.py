@@ -5,7 +5,7 @@ prediction and a λ is worth more, so acting greedily explores where the regress
 changes, and a backward pass labels the stored transitions again. With a discount, all stages share one regressor,
 and the pass repeats its one stage until V settles.
 
-This file is the algorithm, for every regressor. ``driver.py`` sets it up, and mends it when a premise is refuted.
+This file is the algorithm, for every regressor. ``driver.py`` sets it up, and ``recovery.py`` mends it.
 """
 
 import math
@@ -63,6 +63,7 @@ class Relabelling(Core):
     spent: float  # the work done on passes, in steps
     reach: Reach
     searches: bool  # whether a pass need cover only what can be reached
+    draws: bool  # whether ties are drawn by lot, as they must be where a state may never come again
     recalls: bool  # whether a known choice stands until the next pass
 
     # The audit.
@@ -96,7 +97,7 @@ class Relabelling(Core):
             plan.values[fitted + plan.looped, row] = plan.state_value(fitted, 0)
         if self.aliased:
             return self.loops.escape(plan, row, self.episodes, self.random.bits())
-        action = plan.best(self.random.bits() % self.store.actions if plan.generalizes else 0)
+        action = plan.best(self.random.bits() % self.store.actions if self.draws else 0)
         if fresh and self.recalls and plan.answers.known[0, action]:
             plan.choices[row, stage] = action + 1
         return self.premises.probe(stage, row, action) if self.premises.probing else action

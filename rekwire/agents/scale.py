@@ -11,7 +11,7 @@ from dataclasses import replace
 from rekwire._core.fields import Views, views
 from rekwire._core.native import Part, jit
 from rekwire._core.store import Transitions
-from rekwire.envs.facts import Facts
+from rekwire.envs.facts import UNBOUNDED, Facts
 
 MARGIN = 0.25  # A range is widened by this share at each end, so that it is seldom outgrown,
 EXACT_FOR = 4  # though rewards get none until they have outgrown it this often: most tasks have only a few.
@@ -39,7 +39,7 @@ class Scale(Part):
     pairs: int  # and how many it then had
 
     def __init__(self, declared: Facts) -> None:
-        self.follows, self.hope = not declared.has_reward_range, 1.0
+        self.declared, self.follows, self.hope = declared, not declared.has_reward_range, 1.0
         self.least, self.most = (math.inf, -math.inf) if self.follows else declared.reward_range
         self.low, self.high = (0.0, 0.0) if self.follows else declared.reward_limits()
         self.worst, self.best, self.bottom, self.top = math.inf, -math.inf, math.inf, -math.inf
@@ -67,11 +67,13 @@ class Scale(Part):
             self.bottom, self.top = self.worst - margin, self.best + margin
         self.follows = True
 
-    def facts(self, facts: Facts, value_range: tuple[float, float]) -> tuple[Facts, Facts]:
-        """``facts`` with the ranges seen, and with those hoped for. The finite ends of ``value_range`` stand.
+    def facts(self, facts: Facts) -> tuple[Facts, Facts]:
+        """``facts`` with the ranges seen, and with those hoped for. The finite ends of a ``value_range`` stand.
 
         H times the best reward can be hundreds of times any return, so returns bound the values too.
         """
+        # One that came with a false reward_range is not believed either.
+        value_range = UNBOUNDED if self.declared.has_reward_range else self.declared.value_range
         paid = self.low or self.high  # Until something is paid, any unit gives the same run.
         low, high = (self.low, self.high) if paid else (0.0, 1.0)
         (floor, cap), size = value_range, max(high - low, abs(low), abs(high))

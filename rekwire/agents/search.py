@@ -21,13 +21,13 @@ class Search(Part):
     """What the episodes so far have earned."""
 
     earned: float  # since the last review
-    lately: float  # a fading sum over the episodes
-    gained_at: int  # the last episode that earned more than nothing, and did not merely make up for others; or 0
+    lately: float  # a fading mean over the episodes
+    gained_at: int  # the last episode that gained, and by more than those before it lost; or 0
     escaped: bool  # whether all steps cost, and it has found an ending
 
     def review(self, episodes: int) -> None:
-        self.lately = MEMORY * self.lately + self.earned
-        self.gained_at, self.earned = episodes if min(self.earned, self.lately) > 0 else self.gained_at, 0.0
+        self.gained_at = episodes if self.earned > max(-self.lately, 0.0) else self.gained_at
+        self.lately, self.earned = MEMORY * self.lately + (1 - MEMORY) * self.earned, 0.0
 
     def found(self, store: Transitions, episodes: int) -> bool:
         """Whether an episode gained of late, or it has found a way out of costs."""

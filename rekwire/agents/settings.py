@@ -9,7 +9,7 @@ from rekwire._core.rows import over_rows
 from rekwire.agents import optimism as rules
 from rekwire.agents.agent import Agent, Binding
 from rekwire.agents.classic import KnownOnly
-from rekwire.agents.driver import Driver
+from rekwire.agents.recovery import Recovering
 from rekwire.envs.task import as_task
 from rekwire.features import as_features
 from rekwire.regressors import Kernel, Linear, Tabular
@@ -123,7 +123,7 @@ class Rekwire(RegressorAgent):
     def build(self, task: Binding, ledger: Ledger) -> Learner:
         form = {"shared": self.shares(task), "strict": self.optimism == "cap", "gamma": self.gamma}
         regressor, problem, audit = self.pose(task, ledger, **form)
-        core = Driver(regressor, self.optimism, problem, audit)
+        core = Recovering(regressor, self.optimism, problem, audit)
         return over_rows(core, task.space, core.fit.merge)
 
 

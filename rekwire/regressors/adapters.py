@@ -159,7 +159,7 @@ class SparseProcess(ByNeighbours):
         zoom, mapped = _zoom(signal, points), self.scaled
         basis = basis_for(data, metric, len(points), lambda a, b: signal(zoom * mapped(a), zoom * mapped(b)))
         noise = (white + np.mean(owner.last_step.alpha)) / basis.variance
-        super().__init__(data, basis, max(owner.ridge, noise), data.memory.get("reach", 1.0) * basis.reach)
+        super().__init__(data, basis, max(owner.ridge, noise))
 
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         from sklearn.base import clone

@@ -14,7 +14,7 @@ from rekwire.spaces import State
 
 MAX_ENTRIES = 4096  # Longer observations are not kept for a regressor that may never be needed.
 RECURRING, PASSING = 1.3, 1.1  # outcomes for each state, above and below which it changes its mind
-ENOUGH = 3000  # outcomes, before it holds that states do not recur
+ENOUGH, WITH_NEW_STARTS = 3000, 300  # outcomes, before it holds that states do not recur
 MAX_TABLE = 2_000_000  # stages × states
 SYMBOLS = 64  # Entries with no more distinct values than this are taken for symbols.
 REASONS = {
@@ -43,15 +43,16 @@ class Automatic:
         """The regressor that the data so far call for, if that is another one."""
         store, current = problem.store, _current(problem)
         outcomes, rows = store.outcomes, store.rows - FIRST_ROW
+        enough = outcomes >= (ENOUGH if starts_recur else WITH_NEW_STARTS)
         if current == "Kernel":
             if starts_recur and outcomes > RECURRING * rows + 2:
                 return "Tabular"
-            return "Forest" if outcomes >= ENOUGH and problem.shared and _symbolic(problem) else None
+            return "Forest" if enough and problem.shared and _symbolic(problem) else None
         if current == "Forest":
             return None
         if problem.shared and (aliased or rows * problem.facts.horizon > MAX_TABLE):
             return "Forest"
-        if outcomes < ENOUGH or outcomes > PASSING * rows:
+        if not enough or outcomes > PASSING * rows:
             return None
         in_use = np.union1d(store.row[: store.pairs + 1], store.successor[: outcomes + 1])  # Rows outlast a forgetting.
         if outcomes > PASSING * len(in_use):

@@ -125,9 +125,7 @@ class Solver(ByNeighbours):
         elif data.memory:
             members.weights = [members.prior[0].new_tensor(data.memory[name]) for name in WEIGHTS]
         basis = basis_for(data, metric, basis_size(data), members.kernel)
-        super().__init__(
-            data, basis, RIDGE if data.problem else EXACT_RIDGE, data.memory.get("reach", 1.0) * basis.reach
-        )
+        super().__init__(data, basis, RIDGE if data.problem else EXACT_RIDGE)
 
     def solve(self, targets: Targets) -> tuple[float, Floats, float]:
         level, offsets, spread = super().solve(targets)

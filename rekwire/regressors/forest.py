@@ -42,6 +42,7 @@ class ForestFit(Fit):
     means: Floats  # of the labels in each leaf
     weights: Floats
     state: Floats  # scratch space
+    doubts: Floats  # for each action, the variance of its mean reward, as far as its pairs show
     scatter: float  # of labels about their pair's mean
     grown_at: int
 
@@ -52,7 +53,7 @@ class ForestFit(Fit):
         problem.look_ahead(short=True)
         self.design, self.heuristic = problem.inputs(), "a forest's width is a heuristic"
         self.state, self.leaves = np.zeros(self.design.width), np.zeros((0, self.store.actions, TREES), np.int32)
-        roots = self.store.actions * TREES
+        self.doubts, roots = np.zeros(self.store.actions), self.store.actions * TREES
         self._plant(np.full(roots, LEAF), np.zeros(roots), np.zeros(roots, np.int64))
 
     def _plant(self, entries: Ints, symbols: Floats, children: Ints) -> None:
@@ -100,7 +101,8 @@ class ForestFit(Fit):
             return 0.0, math.inf, 0.0, 1.0, 0.0
         own, variance = self.store.label(pair, values, stage) if count else (prior, 0.0)
         centre, evidence = own + planted * PRIOR / (count + PRIOR) * (prior - own), count + planted * EVIDENCE
-        deviation = math.sqrt(variance + max(squares - prior**2, 0.0) + self.scatter**2 / (1 + count))
+        doubt = self.scatter**2 + self.doubts[action]
+        deviation = math.sqrt(variance + max(squares - prior**2, 0.0) + doubt / (1 + count))
         return centre, deviation / math.sqrt(evidence), evidence, 1.0, deviation
 
     def prepare(self) -> bool:
@@ -124,7 +126,8 @@ class ForestFit(Fit):
         data = store.row[pairs], store.action[pairs], labels, np.sqrt(store.count[pairs])
         splits, children = _grow(states.indptr.astype(np.int64), asked, len(questions), *data, store.actions, random)
         entries, numbers = np.divmod(np.append(questions, 0)[splits], max(len(symbols), 1))
-        self.grown_at = store.logged
+        self.grown_at, tried = store.logged, np.bincount(store.action[pairs], minlength=store.actions)
+        self.doubts = self.problem.reward_size() ** 2 / (1 + tried)
         self._plant(np.where(splits == LEAF, LEAF, entries), np.append(symbols, 0.0)[numbers], children)
         self.relabel(0, values)
 
@@ -137,7 +140,7 @@ class ForestFit(Fit):
         return fork
 
     def progress(self) -> Views:
-        return views(self, "grown_at", "scatter")
+        return views(self, "grown_at", "scatter", "doubts")
 
     def memories(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("symbols", "children", "means")} | {"entries": self.entries + 1}

@@ -38,7 +38,7 @@ class NeuralLinear(BatchRegressor):
         epsilon: float | None = None,
         *,
         hidden: int = 128,
-        steps: int = 400,
+        steps: int = 200,
         ridge: float = 0.1,
         device: str | None = None,
         seed: int = 0,

@@ -14,9 +14,9 @@ from rekwire.regressors.inducing.ridge import InducingRidge, penalized_whitener,
 class ByNeighbours(InducingRidge):
     """Soft counts: a label of the same group at distance d weighs (1 − d²/reach²)², and nothing beyond reach."""
 
-    def __init__(self, data: Data, basis: Basis, ridge: float, reach: float, **settings: float) -> None:
+    def __init__(self, data: Data, basis: Basis, ridge: float, **settings: float) -> None:
         super().__init__(data, basis, ridge, **settings)
-        images, self.scale = basis.metric(data.inputs), np.float32(reach**-2)
+        images, self.scale = basis.metric(data.inputs), np.float32((data.memory.get("reach", 1.0) * basis.reach) ** -2)
         own = [data.groups == group for group in range(data.group_count)]
         self.images = [np.ascontiguousarray(images[:, each]) for each in own]
         self.counts = [data.counts[each].astype(np.float32) for each in own]

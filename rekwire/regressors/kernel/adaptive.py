@@ -65,14 +65,11 @@ class AdaptiveKernel(BatchRegressor):
             FIRM_RIDGE if needs_firm_fit(data) else LIGHT_RIDGE,
             ((self.noise or 0.0) / (self.norm_bound or np.inf)) ** 2,
         )
-        reach, spread = (
-            data.memory.get("reach", 1.0) * basis.reach,
-            max(self.noise or 0.0, self.tolerance * (not data.problem)),
-        )
+        spread = max(self.noise or 0.0, self.tolerance * (not data.problem))
         if data.problem and len(basis) == self.max_places < POINTS:
             message = f"the basis reached max_places={len(basis)}, so values are resolved no more finely"
             data.problem.ledger.note("limit", message)
-        return Solver(data, basis, ridge, reach, least_spread=spread, slack=self.slack)
+        return Solver(data, basis, ridge, least_spread=spread, slack=self.slack)
 
 
 class Solver(ByNeighbours):

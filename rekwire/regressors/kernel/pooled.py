@@ -30,7 +30,9 @@ RIDGE = 5.0
 GROWTH = 1.3  # The points are chosen again when the transitions have grown by this factor.
 SAMPLE, CHUNK = 40_000, 4096  # New points are given about this many of the stored transitions, so many at a time.
 EVIDENCE = 0.03  # what a label as good as exact counts for
-SOUGHT = 0.8  # While nothing is found, this share of the points' actions has less than one label's evidence.
+# While nothing is found every answer is λ. This share of the points' actions then has the least evidence that optimism
+# tells apart, and labels are held to deviate by this many rewards.
+FRONTIER, LEAST_EVIDENCE, SURPRISE = 0.1, 0.25, 3.0
 WORK_PER_STEP = 3_000_000  # multiplications that backward passes may spend
 PATIENCE = 40  # They also wait for the steps to grow by one part in this many.
 
@@ -55,6 +57,7 @@ class PooledFit(Fit):
     mean_reward: float
     least_spread: float
     slack: float
+    surprise: float
     credit: float  # the evidence where half of the prior's variance is left
     state: Floats  # scratch space
     image: Any
@@ -76,6 +79,8 @@ class PooledFit(Fit):
         self.relevance, self.inverse, self.doubts, self.offsets, self.weights = np.zeros((5, 0, 0))
         self.images, self.gain = np.zeros((0, 0), np.float32), np.zeros((0, 0, 0), np.float32)
         self.image, self.similarities = np.zeros((2, self.design.width), np.float32)
+        if problem.searching:
+            self.slack, self.surprise = math.inf, SURPRISE * problem.reward_size()
         self.used: dict[str, Any] = {}  # the memory behind these points
         problem.ledger.settings["ridge"] = self.ridge
 
@@ -144,7 +149,7 @@ class PooledFit(Fit):
         self.doubts, self.offsets = np.ascontiguousarray(doubts.T), np.zeros(doubts.T.shape)
         self.weights, self.credit = np.concatenate([0 * doubts, (1 - doubts) @ self.inverse]), EVIDENCE
         if self.problem.searching:
-            self.credit = min(1 / max(np.quantile(doubts**-2 - 1, SOUGHT), 1e-9), 1.0)
+            self.credit = LEAST_EVIDENCE / max(np.quantile(doubts**-2 - 1, FRONTIER), LEAST_EVIDENCE)
 
     @jit
     def select(self, stage: int, answers: Answers) -> None:
@@ -187,7 +192,7 @@ class PooledFit(Fit):
         at = index, action
         answers.centres[at], answers.widths[at] = self.level + offset, self.spread * doubt + self.slack
         answers.evidence[at] = self.credit * (1 / doubt**2 - 1) + 1e-3
-        answers.coverages[at], answers.deviations[at] = 1.0, 0.0
+        answers.coverages[at], answers.deviations[at] = 1.0, self.surprise
 
     def adapt(self, values: Floats, expected: Floats) -> None:
         """Stretch the directions along which V varies, and as much those along which the actions differ."""
