@@ -75,7 +75,7 @@ class Aliasing(Part):
         """Whether an alarm should wait for more evidence. One episode spent in a loop looks like a change."""
         if not self.heard_by and self.lead(SAME_STAGE) > LIKELY:
             self.heard_by = self.episode + HEARING
-        return self.episode < self.heard_by
+        return self.episode < max(self.heard_by, HEARING)
 
     @jit
     def lead(self, rival: int) -> float:

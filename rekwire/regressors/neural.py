@@ -76,7 +76,7 @@ class Network:
             channels, *sides = self.shape if self.shape[0] < self.shape[2] else (self.shape[2], *self.shape[:2])
             shapes, size = {"filters": (CHANNELS, channels, 3, 3)}, CHANNELS * math.prod(side - 2 for side in sides)
         shapes |= {"hidden": (owner.hidden, size), "head": (data.group_count, owner.hidden)}
-        rng, self.weights = np.random.default_rng(owner.seed), {}
+        rng, self.weights = np.random.default_rng(owner.seed), dict[str, Any]()
         for name, shape in shapes.items():
             fresh = {name: rng.normal(size=shape) / math.prod(shape[1:]) ** 0.5, f"{name}_bias": np.zeros(shape[0])}
             self.weights |= {key: self._tensor(data.memory.get(key, value)) for key, value in fresh.items()}
