@@ -30,6 +30,9 @@ class Postponed(Learner):
         self.waiting = []
         self.learner.begin(seed)
 
+    def restrict(self, state, mask):
+        return self.learner.restrict(state, mask)
+
     def learn(self, *step):
         self.waiting.append(step)
         return False

@@ -13,9 +13,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from rekwire import bounds, envs, features, regressors, theory
     from rekwire.agents import Bonus, ClassicRekwire, Rekwire
-    from rekwire.baselines import E3, DelayedQ, KwikRMax, QLearning, RMax
+    from rekwire.baselines import E3, DelayedQ, KwikRMax, LsviUcb, QLearning, Rlsvi, RMax
     from rekwire.envs import Task
-    from rekwire.experiment import Comparison, Result, compare, load, plots, run
+    from rekwire.experiment import Comparison, Comparisons, Result, compare, evaluate, fit, load, plots, run, track
     from rekwire.regressors import check_regressor
     from rekwire.theory import audit, budgeted_values, certify, meter
 
@@ -24,12 +24,15 @@ __all__ = [
     "Bonus",
     "ClassicRekwire",
     "Comparison",
+    "Comparisons",
     "DelayedQ",
     "KwikRMax",
+    "LsviUcb",
     "QLearning",
     "RMax",
     "Rekwire",
     "Result",
+    "Rlsvi",
     "Task",
     "audit",
     "bounds",
@@ -38,13 +41,16 @@ __all__ = [
     "check_regressor",
     "compare",
     "envs",
+    "evaluate",
     "features",
+    "fit",
     "load",
     "meter",
     "plots",
     "regressors",
     "run",
     "theory",
+    "track",
 ]
 
 _SUBPACKAGES = ("regressors", "features", "envs", "agents", "baselines", "experiment", "theory")

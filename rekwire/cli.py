@@ -1,6 +1,7 @@
 """The ``rekwire`` command. It imports the library only once it has work, so that ``--help`` is instant."""
 
 import contextlib
+import functools
 import io
 import json
 import re
@@ -60,6 +61,10 @@ Budget = Annotated[
         metavar="N",
     ),
 ]
+EvaluateEvery = Annotated[int | None, _count("Steps between evaluations of the policy.")]
+EvaluationEpisodes = Annotated[int, _count("Episodes in each evaluation.")]
+Threshold = Annotated[float | None, Option(help="The return that counts as solving the task; by default Gymnasium's.")]
+KeepBest = Annotated[bool, Option("--keep-best", help="Keep the agent at its best evaluation, in the checkpoint.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -72,6 +77,10 @@ def run(
     episodes: Episodes = None,
     steps: Steps = None,
     seed: Annotated[int, _count("The run's seed.")] = 0,
+    evaluate_every: EvaluateEvery = None,
+    evaluation_episodes: EvaluationEpisodes = 20,
+    threshold: Threshold = None,
+    keep_best: KeepBest = False,
     fact: Fact = None,
     logdir: Logdir = None,
     checkpoint_every: Every = None,
@@ -84,13 +93,18 @@ def run(
     from rekwire import experiment, names
 
     with _working(as_json, "the same command with --resume carries on" if logdir else UNSAVED):
-        made = names.make_task(task, fact or [])
+        if keep_best and not logdir:
+            raise ValueError("--keep-best keeps the agent in the checkpoint; pass --logdir")
+        made = names.make_task(task, fact or [], threshold)
         result = experiment.run(
             names.make_agent(agent, regressor, features),
             made,
             _episodes(episodes, steps, made),
             steps=steps,
             seed=seed,
+            evaluate_every=evaluate_every,
+            evaluation_episodes=evaluation_episodes,
+            keep_best=keep_best,
             logdir=logdir,
             checkpoint_every=CHECKPOINT_EVERY if logdir and checkpoint_every is None else checkpoint_every,
             resume=resume,
@@ -104,7 +118,7 @@ def run(
 
 @app.command()
 def compare(
-    task: TaskName,
+    tasks: Annotated[list[str], Argument(help="One task or more, each as for 'run'.", show_default=False)],
     agent: Annotated[
         list[str] | None, Option(help="An agent; repeat it. By default rekwire, and rmax and delayed-q where they fit.")
     ] = None,
@@ -113,6 +127,9 @@ def compare(
     episodes: Episodes = None,
     steps: Steps = None,
     seeds: Annotated[int, _count("How many seeds, from 0.")] = 10,
+    evaluate_every: EvaluateEvery = None,
+    evaluation_episodes: EvaluationEpisodes = 20,
+    threshold: Threshold = None,
     n_jobs: Annotated[int, Option(help="Processes; -1 for one a core.")] = 1,
     fact: Fact = None,
     logdir: Logdir = None,
@@ -125,15 +142,18 @@ def compare(
     from rekwire import experiment, names
 
     with _working(as_json, "the same command carries on" if logdir else UNSAVED):
-        made = names.make_task(task, fact or [])
+        makers = {task: functools.partial(names.make_task, task, fact or [], threshold) for task in tasks}
+        made = [make() for make in makers.values()]
         agents = {name: names.make_agent(name, None, features) for name in agent or []}
         agents |= {name: names.make_agent("rekwire", name, features) for name in regressor or []}
         table = experiment.compare(
             agents or names.default_agents(made, features),
-            lambda: names.make_task(task, fact or []),
-            _episodes(episodes, steps, made),
+            makers if len(tasks) > 1 else makers[tasks[0]],
+            _episodes(episodes, steps, *made),
             steps=steps,
             seeds=seeds,
+            evaluate_every=evaluate_every,
+            evaluation_episodes=evaluation_episodes,
             n_jobs=n_jobs,
             logdir=logdir,
             checkpoint_every=checkpoint_every,
@@ -142,6 +162,29 @@ def compare(
     _show(json.dumps(table.to_dict()) if as_json else repr(table))
     if csv:
         table.to_csv(csv)
+
+
+@app.command()
+def evaluate(
+    checkpoint: Annotated[Path, Argument(help="A saved agent, or a run's log folder.", show_default=False)],
+    task: TaskName,
+    episodes: Annotated[int, _count("Episodes to play.")] = 20,
+    seed: Annotated[int, _count("The seed of those episodes.")] = 0,
+    best: Annotated[bool, Option("--best", help="Take the agent that --keep-best kept.")] = False,
+    regressor: Annotated[str | None, Option(help="Your own regressor, if the agent had one.")] = None,
+    features: Annotated[str | None, Option(help="Your own features, if the agent had them.")] = None,
+    fact: Fact = None,
+    as_json: Json = False,
+) -> None:
+    """Play a saved agent's policy, without learning."""
+    from rekwire import experiment, names
+
+    with _working(as_json, "nothing was changed"):
+        made, parts = names.make_task(task, fact or []), names.make_parts(regressor, features)
+        agent = experiment.load(checkpoint, **{"features": made.features} | parts, best=best)
+        returns = experiment.evaluate(agent, lambda: made, episodes, seed)
+    summary = f"return {returns.mean():,.4g} over {episodes:,.0f} episodes; the worst {returns.min():,.4g}"
+    _show(json.dumps({"return": returns.mean(), "returns": returns.tolist()}) if as_json else summary)
 
 
 @app.command("list")
@@ -159,7 +202,7 @@ def _working(as_json: bool, carry_on: str) -> Iterator[None]:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             yield
     except (Exception, KeyboardInterrupt) as error:
-        if (table := getattr(error, "table", None)) and any(table.results.values()):
+        if (table := getattr(error, "table", None)) and len(table.to_frame()):
             _show(json.dumps(table.to_dict()) if as_json else repr(table))
         elif (result := getattr(error, "result", None)) and getattr(result, "episodes", 0):
             _show(json.dumps(result.to_dict()) if as_json else result.summary())
@@ -168,8 +211,12 @@ def _working(as_json: bool, carry_on: str) -> Iterator[None]:
         raise
 
 
-def _episodes(episodes: int | None, steps: int | None, task: Any) -> int | None:
-    return (1000 if task.space.discrete else 100) if episodes is None and steps is None else episodes
+def _episodes(episodes: int | None, steps: int | None, *tasks: Any) -> int | None:
+    return (
+        (1000 if all(task.space.discrete for task in tasks) else 100)
+        if episodes is None and steps is None
+        else episodes
+    )
 
 
 def _show(text: str, file: Any = None) -> None:

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from rekwire import agents, baselines, envs, features, registry, regressors
-from rekwire._core.basics import one_of
+from rekwire._core.basics import finite_number, one_of
 
 AGENTS = {
     "rekwire": agents.Rekwire,
@@ -20,6 +20,8 @@ AGENTS = {
     "delayed-q": baselines.DelayedQ,
     "e3": baselines.E3,
     "q-learning": baselines.QLearning,
+    "lsvi-ucb": baselines.LsviUcb,
+    "rlsvi": baselines.Rlsvi,
 }
 REGRESSORS = {
     name.lower(): getattr(regressors, name) for name in ("Tabular", "Linear", "Kernel", "Memorization", "Ensemble")
@@ -35,8 +37,14 @@ FEATURES = {
 }
 
 
-def make_task(text: str, facts: list[str]) -> envs.Task:
+def make_task(text: str, facts: list[str], threshold: float | None = None) -> envs.Task:
     """A task, with facts given as ``name=value``."""
+    task = _make_task(text, facts)
+    task.threshold = task.threshold if threshold is None else finite_number("--threshold", threshold)
+    return task
+
+
+def _make_task(text: str, facts: list[str]) -> envs.Task:
     name, args, settings = _parse(text)
     _, unnamed, declared = _parse(f"facts({', '.join(facts)})")
     if unnamed:
@@ -51,23 +59,28 @@ def make_task(text: str, facts: list[str]) -> envs.Task:
     return made if isinstance(made, envs.Task) else _call(text, envs.Task, (made,), declared)
 
 
+def make_parts(regressor: str | None, feature_map: str | None) -> dict[str, Any]:
+    """The regressor and the features that were named, as arguments."""
+    parts = {"regressor": _make("regressor", regressor, REGRESSORS)} if regressor else {}
+    return parts | ({"features": _make("feature map", feature_map, FEATURES)} if feature_map else {})
+
+
 def make_agent(text: str, regressor: str | None, feature_map: str | None) -> agents.Agent:
-    """An agent, with the regressor and the features that were named."""
-    parts = {"regressor": regressor and _make("regressor", regressor, REGRESSORS)}
-    parts["features"] = feature_map and _make("feature map", feature_map, FEATURES)
-    agent = _make("agent", text, AGENTS, **{name: part for name, part in parts.items() if part is not None})
+    """An agent with those."""
+    agent = _make("agent", text, AGENTS, **make_parts(regressor, feature_map))
     if not isinstance(agent, agents.Agent):
         raise ValueError(f"{text} is not an agent; pass one from 'rekwire list', and a regressor as --regressor")
     return agent
 
 
-def default_agents(task: envs.Task, feature_map: str | None) -> dict[str, agents.Agent]:
-    """Rekwire, and those baselines that can play ``task``: as they are, or else over a grid."""
+def default_agents(tasks: list[envs.Task], feature_map: str | None) -> dict[str, agents.Agent]:
+    """Rekwire, and those baselines that can play all ``tasks``: as they are, or else over a grid."""
     chosen = {"rekwire": make_agent("rekwire", None, feature_map)}
     for name in ("rmax", "delayed-q"):
         for label, cells in [(name, feature_map), (f"{name} on a grid", "grid")]:
             with contextlib.suppress(ValueError):
-                make_agent(name, None, cells).bind(task)
+                for task in tasks:
+                    make_agent(name, None, cells).meet(task)
                 chosen[label] = make_agent(name, None, cells)
                 break
     return chosen

@@ -26,7 +26,6 @@ from sklearn.kernel_approximation import RBFSampler
 import rekwire as rk
 from regressors.counting import Counting
 from rekwire._core import archive
-from rekwire._core.loop import Episodes
 from rekwire.agents.saving import save
 from rekwire.envs import DeepSea, RiverSwim
 from rekwire.envs.task import as_task
@@ -410,7 +409,7 @@ def test_a_wrong_field_is_named_or_harmless(name, tmp_path):
             found = counts(saved["agent"]), saved["agent"].q_values(observation).tolist()
             faults += [] if found == expected or change == "index" else [(*groups, field, change, "it changed")]
             if groups[:1] == ["result"]:
-                Episodes(saved["agent"].learner, saved["agent"].ledger, task, 0).continue_from(saved["result"])
+                saved["agent"].account(0, task).continue_from(saved["result"])
                 saved["result"].summary()
             if ("facts" not in groups and "space" not in groups) or change != "index":  # That is then another task.
                 rk.run(saved["agent"], task, 2)

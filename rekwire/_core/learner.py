@@ -39,6 +39,16 @@ class Inspectable(Part):
     def declare(self, stationary: bool | None) -> None:
         """Take note of what the task at hand declares, which may differ from the one before it."""
 
+    def expect_logged(self, steps: int) -> None:
+        """Take note that so many steps are to come from a log, which it had no part in choosing."""
+
+    def suspend(self) -> tuple[Any, ...]:
+        """What it remembers of the episode in play, so that another may have a turn."""
+        return ()
+
+    def resume(self, memory: tuple[Any, ...]) -> None:
+        """Go on with the episode that ``suspend`` described, or if that is empty, with one whose past is unknown."""
+
     def budgets(self) -> Budgets:
         """The most λ at each stage and in total, where the theory gives them."""
         return None
@@ -71,19 +81,26 @@ class Learner(Inspectable):
     def begin(self, seed: int) -> None:
         """Start an episode. Any randomness in it must derive from ``seed``."""
 
+    def restrict(self, state: State, mask: Any) -> bool:
+        """Take note of the actions that a state allows. Returns whether it has had another mask before."""
+        raise NotImplementedError
+
     def choose(self, stage: int, state: State) -> int:
         """The action to explore with."""
         raise NotImplementedError
 
     def learn(self, stage: int, state: State, action: int, reward: float, successor: State, terminated: bool) -> bool:
-        """Learn from a step, and return whether the action taken had been λ.
+        """Learn from a step, and return whether its action had been λ. That need not be the one chosen.
 
         A step that ends the episode without ``terminated`` met a time limit, which says nothing of the state.
         """
         raise NotImplementedError
 
     def values(self, view: int, state: State, stages: range) -> Floats:
-        """Action values as ``[stage, action]``, in one of the views. Asking never changes what is learned."""
+        """Action values as ``[stage, action]``, in one of the views. Asking never changes what is learned.
+
+        An action that has always been masked there is worth −∞, and is never known.
+        """
         raise NotImplementedError
 
 

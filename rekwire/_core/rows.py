@@ -11,7 +11,8 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.fields import Fields
-from rekwire._core.learner import Budgets, CompiledLearner, Inspectable
+from rekwire._core.learner import KNOWN, Budgets, CompiledLearner, Inspectable
+from rekwire._core.masks import DIFFERENT, SAME, Masks, masked
 from rekwire._core.native import jit
 from rekwire.spaces import Space, State
 
@@ -27,6 +28,7 @@ KEY_BYTES = 16
 class Core(Inspectable):
     """A ``Learner`` over rows, whose ``learn`` takes ``ENDED`` as the successor in place of a flag."""
 
+    masks: Masks
     untidy: bool  # Set it to have ``tidy`` called before the next episode.
 
     def admit(self, row: int, state: State) -> None:
@@ -38,7 +40,7 @@ class Core(Inspectable):
         self.admit(rows - 1, 0)
 
     def tidy(self) -> Ints:
-        """Drop what it no longer needs. Returns the old number of each row that is left."""
+        """Drop what it no longer needs, masks included. Returns the old number of each row that is left."""
         raise NotImplementedError
 
     def review(self) -> None:
@@ -48,8 +50,26 @@ class Core(Inspectable):
     def begin(self, seed: int) -> None:
         pass
 
+    @jit
+    def restrict(self, row: int, mask: Any) -> bool:
+        news = self.masks.show(row, mask)
+        if news != SAME:
+            self.remask(row)
+        return news == DIFFERENT
+
+    @jit
+    def remask(self, row: int) -> None:
+        """Called when the actions that ``row`` allows have changed."""
+
     def values(self, view: int, row: int, stages: range) -> Floats:
         raise NotImplementedError
+
+    def allowed_values(self, view: int, row: int, stages: range) -> Floats:
+        values = self.values(view, row, stages)
+        if row >= len(self.masks.shown):
+            return values
+        allowed = self.masks.allowed(row)
+        return np.where(allowed, values, np.nan) if view == KNOWN else masked(values, allowed)
 
 
 class Rows(CompiledLearner):
@@ -71,6 +91,10 @@ class Rows(CompiledLearner):
         self.core.begin(seed)
 
     @jit
+    def restrict(self, state: State, mask: Any) -> bool:
+        return self.core.restrict(self.row(state), mask)
+
+    @jit
     def choose(self, stage: int, state: State) -> int:
         return self.core.choose(stage, self.row(state))
 
@@ -83,7 +107,7 @@ class Rows(CompiledLearner):
         row = self.find(state)
         if row == VISITOR:
             self.core.admit(VISITOR, state)
-        return self.core.values(view, row, stages)
+        return self.core.allowed_values(view, row, stages)
 
     def find(self, state: State) -> int:
         """The state's row, or ``VISITOR``."""
@@ -113,6 +137,15 @@ class Rows(CompiledLearner):
     def declare(self, stationary: bool | None) -> None:
         self.core.declare(stationary)
 
+    def expect_logged(self, steps: int) -> None:
+        self.core.expect_logged(steps)
+
+    def suspend(self) -> tuple[Any, ...]:
+        return self.core.suspend()
+
+    def resume(self, memory: tuple[Any, ...]) -> None:
+        self.core.resume(memory)
+
     def budgets(self) -> Budgets:
         return self.core.budgets()
 
@@ -125,7 +158,7 @@ class Rows(CompiledLearner):
     def state(self) -> dict[str, Any]:
         keys = np.frombuffer(b"".join(self.by_key), np.uint8).reshape(-1, KEY_BYTES)
         key_rows = np.fromiter(self.by_key.values(), np.int64)
-        return {"rows": self.count, "keys": keys, "key_rows": key_rows} | self.core.state()
+        return {"rows": self.count, "keys": keys, "key_rows": key_rows} | self.core.masks.state() | self.core.state()
 
     def restore(self, fields: Fields) -> None:
         self.count = max(int(fields.array("rows", (), np.int64, 2**31)), FIRST_ROW)
@@ -133,6 +166,7 @@ class Rows(CompiledLearner):
         rows = fields.array("key_rows", (len(keys),), np.int64, self.count)
         self.by_key = dict(zip(map(bytes, keys), rows.tolist(), strict=True))
         self.core.reserve(self.count)
+        self.core.masks.restore(fields, self.count)
         self.core.restore(fields)
 
 
@@ -174,7 +208,7 @@ class FiniteRows(Rows):
 class OpenRows(Rows):
     """For states that are vectors."""
 
-    latest: tuple[State, int]  # A state is looked up as a successor, and twice more in the next step.
+    latest: tuple[State, int] = None, 0  # A state is looked up as a successor, and twice more in the next step.
 
     def row(self, state: State) -> int:
         if state is not self.latest[0]:

@@ -98,8 +98,8 @@ class Premises(Part):
         self.probe_from = int(episodes * GOLDEN % 1 * (self.longest + 1)) if due else self.horizon
 
     @jit
-    def probe(self, stage: int, row: int, action: int) -> int:
-        """The action to take in place of ``action``, which is that one unless a probe is due."""
+    def probe(self, stage: int, row: int, action: int, values: Floats) -> int:
+        """The action to take in place of ``action``, which is that one unless a probe is due. −∞ is masked."""
         store, band = self.store, stage * self.tries.shape[1] // self.horizon
         self.longest = max(self.longest, stage)
         if store.pairs >= len(self.pairs):
@@ -109,7 +109,8 @@ class Premises(Part):
             for other in range(store.actions):
                 pair = store.pair(stage, row, other)
                 varies = store.next_outcome[store.first[pair]] or self.pairs[pair, LEAST] < self.pairs[pair, GREATEST]
-                if pair and self.tries[pair, band] < min(fewest, PROBES_PER_BAND if varies else 1):
+                allowed = pair and values[other] > -math.inf
+                if allowed and self.tries[pair, band] < min(fewest, PROBES_PER_BAND if varies else 1):
                     action, fewest = other, self.tries[pair, band]
             if action != chosen:
                 self.probe_from = self.horizon

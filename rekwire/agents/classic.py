@@ -8,6 +8,7 @@ import numpy as np
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields, Views, named, views
 from rekwire._core.learner import GREEDY, KNOWN, Budgets
+from rekwire._core.masks import ACTING
 from rekwire._core.native import jit
 from rekwire._core.rows import ENDED, FIRST_ROW, Core
 from rekwire._core.store import Transitions
@@ -58,15 +59,17 @@ class KnownOnly(Core):
 
     @jit
     def decide(self, stage: int, row: int) -> int:
-        answers, choice = self.answers[row, stage], 0
+        answers = self.answers[row, stage]
         for action in range(self.actions):
-            if answers[action] != answers[action]:
+            if answers[action] != answers[action] and self.masks.allows(row, action, ACTING):
                 answers[action] = self.predict(stage, row, action)
                 if answers[action] != answers[action]:
                     return action
-            if answers[action] > answers[choice]:
-                choice = action
-        return choice
+        return self.masks.best(row, answers, ACTING)
+
+    @jit
+    def remask(self, row: int) -> None:
+        self.stamps[row] = 0
 
     @jit
     def predict(self, stage: int, row: int, action: int) -> float:
@@ -77,9 +80,14 @@ class KnownOnly(Core):
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         answer, label = self.answers[row, stage, action], reward
+        if answer != answer and not (
+            self.stamps[row, stage] == self.versions[stage] and self.choices[row, stage] == action
+        ):
+            answer = self.answers[row, stage, action] = self.predict(stage, row, action)
         unknown = answer != answer
         if (unknown or self.audited) and successor != ENDED and stage + 1 < self.horizon:
             label += self.answers[successor, stage + 1, self.choose(stage + 1, successor)]
+            label = math.nan if self.masks.awaited(successor) else label
         if unknown and label == label:
             self.store.record(stage, row, action, label, ENDED, 1.0)
             self.fit.add(stage, row, action, label, ENDED, self.values_of_ending)
@@ -103,7 +111,7 @@ class KnownOnly(Core):
 
     def __init__(self, regressor: Any, problem: Problem, audit: bool) -> None:
         self.regressor, self.problem, facts = regressor, problem, problem.facts
-        self.horizon, self.actions = facts.horizon, problem.space.actions
+        self.horizon, self.actions, self.masks = facts.horizon, problem.space.actions, problem.masks
         self.caps, self.floors, self.values_of_ending = (
             facts.caps(),
             facts.action_floors(),
@@ -156,6 +164,7 @@ class KnownOnly(Core):
         assert self.problem.design is not None
         self.problem.store, rows = self.store.thinned(self.store.pairs, True)
         self.problem.design.keep(rows)
+        self.masks.keep(rows)
         self.start()
         self.refit()
         self.untidy = False

@@ -45,6 +45,7 @@ class Driver(Relabelling):
         self.guide, self.valued, self.random = np.zeros((0, 0), np.int32), np.ones(FIRST_ROW, bool), Random()
         self.snapshots, self.scale = Snapshots(self), Scale(problem.facts)
         self.loops, self.search = Loops(problem.space.actions), Search()
+        self.masks = problem.masks
         problem.clear(FIRST_ROW)
         self.start()
 
@@ -119,7 +120,8 @@ class Driver(Relabelling):
         generalizes = problem.calibrated and not (self.online or problem.recurs)
         plan = Plan(view, problem, self.calibration, generalizes)
         plan.fades = generalizes and view == OPTIMISTIC and not plan.looped
-        plan.caution = self.fit.caution * generalizes
+        plan.caution, plan.support = self.fit.caution * generalizes, self.fit.support
+        plan.distrust = min(self.logged / max(self.steps, 1), 1.0)
         plan.fading = min(
             (self.rule if isinstance(self.rule, Bonus) else Bonus()).fading, EPISODE_FADING / self.horizon
         )
@@ -145,6 +147,16 @@ class Driver(Relabelling):
         self.recalls = self.searches and not (self.premises.probing or problem.calibrated or self.aliased)
         if problem.shared and stationary is False:
             problem.ledger.qualify("shared", "none", "its stages share their data, and the task is not stationary")
+
+    def expect_logged(self, steps: int) -> None:
+        self.logged += steps
+
+    def suspend(self) -> tuple[Any, ...]:
+        return self.scale.whole, self.scale.falling, self.scale.rising, self.premises.aliasing.previous
+
+    def resume(self, memory: tuple[Any, ...]) -> None:
+        scale = self.scale
+        scale.whole, scale.falling, scale.rising, self.premises.aliasing.previous = memory or (False, 0.0, 0.0, 0)
 
     def admit(self, row: int, state: State) -> None:
         if self.problem.design:
@@ -214,7 +226,7 @@ class Driver(Relabelling):
     def learned(self) -> Views:
         """What a checkpoint must hold beyond the data."""
         flags = views(
-            self, "episodes", "steps", "new_starts", "audits_facts", "corrects", "aliased", "claims", "untidy"
+            self, "episodes", "steps", "logged", "new_starts", "audits_facts", "corrects", "aliased", "claims", "untidy"
         )
         found = named("loops", views(self.loops, "steps", "returns")) | named("search", self.search.views())
         return flags | found | named("calibration", self.calibration.views())

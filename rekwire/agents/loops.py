@@ -48,7 +48,8 @@ class Loops(Part):
         values, repeats = plan.answers.values[0], self.repeats[row]
         for action in range(len(values)):
             repeats[action] *= self.episodes[row] == episode
-            values[action] -= (1 - AGAIN ** repeats[action]) * abs(values[action]) + plan.toll * repeats[action]
+            if repeats[action]:
+                values[action] -= (1 - AGAIN ** repeats[action]) * abs(values[action]) + plan.toll * repeats[action]
         action = plan.best(lot % len(values))
         repeats[action] += 1
         self.steps, self.returns = self.steps + 1, self.returns + (self.episodes[row] == episode)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, grown, require_memory
+from rekwire._core.basics import Floats, Ints, grown, require_memory
 from rekwire._core.learner import GREEDY, LOWER, OPTIMISTIC, UPPER
 from rekwire._core.native import Part, inlined, jit
 from rekwire._core.rows import FIRST_ROW
@@ -16,6 +16,7 @@ from rekwire.regressors.problem import Problem
 
 TOLL = 1e-12  # Each step costs this share of the values' scale, so ties go to the nearest λ or the sooner reward.
 LARGEST_PRIOR = 20.0  # in labels
+UNLUCKY = 2.0  # the bad labels that a policy imagines for each λ of a log
 # A looped stage is repeated until V is within a share of its span, or for so many times 1/(1 − γ) sweeps. A heuristic's
 # errors grow with the sweeps, so it makes few, and fewer where rewards are shaped, unless the discount is the user's.
 EXACT, ASKED, ROUGH, SHAPED = (1e-5, 15.0), (1e-3, 4.0), (3e-3, 1.5), (3e-3, 0.7)
@@ -31,6 +32,7 @@ class Plan(Part):
     values: Floats  # [stage, column], where the fit says which state a column is
     expected: Floats  # the same without optimism, which fades toward it; or empty
     policy: Any  # [stage, column, action]: the actions that the greedy policy may take; or empty
+    stand_ins: Ints  # [layer, column]: the row whose mask a column takes, if columns are not rows; or empty
     choices: Any  # [row, stage]: 1 + the best action, where that was found known since the last pass
     caps: Floats
     floors: Floats  # of V
@@ -51,6 +53,9 @@ class Plan(Part):
     exact: bool  # whether a pair has one outcome, whose V is at hand
     generalizes: bool  # whether a centre means something even without evidence
     caution: float
+    distrust: float  # the share of the data that came from a log
+    support: float  # the evidence below which a centre is a guess
+    unit: float  # the size of a reward
     delay: float  # where steps cost, the share more of them that it fears in place of the worst ending
     fades: bool
     fading: float
@@ -76,7 +81,8 @@ class Plan(Part):
         self.lure = 2 * facts.horizon * self.toll * (not problem.strict)
         self.answers, self.values = Answers(64, problem.space.actions), np.zeros((len(self.caps), 1))
         self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
-        self.choices = np.zeros((0, facts.horizon), np.int32)
+        self.choices, self.stand_ins = np.zeros((0, facts.horizon), np.int32), np.zeros((0, 0), np.int64)
+        self.unit = problem.reward_size()
         self.unvalued = self.floors if view in (GREEDY, LOWER) else self.caps
         if self.looped and problem.calibrated:  # Its passes are too short to forget a start that is far off.
             self.unvalued = np.zeros(2)
@@ -151,9 +157,13 @@ class Plan(Part):
         """The bounds, or the greedy estimates, which lean away from thin evidence."""
         answers, floor = self.answers, self.action_floors[stage]
         for index in range(answers.size):
-            usual = 0.0  # Fear of a fall goes by the state's evidence, or it would copy what was done most.
+            usual, scatter = (
+                0.0,
+                0.0,
+            )  # Fear of a fall goes by the state's evidence, or it would copy what was done most.
             for action in range(answers.known.shape[1]):
                 usual += answers.evidence[index, action] / answers.known.shape[1]
+                scatter = max(scatter, answers.deviations[index, action])
             for action in range(answers.known.shape[1]):
                 centre, evidence = answers.centres[index, action], answers.evidence[index, action]
                 if self.kind != GREEDY:
@@ -169,7 +179,15 @@ class Plan(Part):
                     thin = max(1 - 2 * evidence, 0.0) ** 2
                     value = (1 - thin) * self.prediction(stage, answers.means[index, action]) + thin * floor
                     value -= self.toll * (1 + thin)
+                if self.distrust and self.kind == GREEDY and not answers.known[index, action]:
+                    value -= self.distrust * self.doubt(value - floor, evidence, scatter)
                 answers.values[index, action] = value
+
+    @jit
+    def doubt(self, room: float, evidence: float, scatter: float) -> float:
+        """What a λ loses where the data are a log's. Nobody went back to check its lucky labels, or its guesses."""
+        unlucky = min(max(room, 0.0), self.unit + 2 * scatter) * UNLUCKY / (UNLUCKY + evidence)
+        return max(unlucky, room * max(1 - evidence / self.support, 0.0) ** 2)
 
     @jit
     def settle(self, stage: int) -> bool:

@@ -20,6 +20,7 @@ class Recovering(Driver):
         problem.store, rows = self.store.thinned(
             int(KEPT * self.limit) if full else self.store.pairs, not problem.space.size
         )
+        self.masks.keep(rows)
         if problem.design and not problem.space.size:
             problem.design.keep(rows)
         if full:  # Which transitions are kept now depends on later ones, which no width allows for.
@@ -41,7 +42,8 @@ class Recovering(Driver):
             problem.outgrown, self.untidy = True, False
         if self.roams or before != problem.flags():
             problem.shaped |= (problem.searching or self.episodes.bit_count() == 1) and shaped(self.store)
-            problem.searching = not (problem.shaped or self.search.found(self.store, self.episodes))
+            masked = len(self.masks.shown) > 0
+            problem.searching = not (problem.shaped or self.search.found(self.store, self.episodes, masked))
         if before != problem.flags():
             self.restart()
 

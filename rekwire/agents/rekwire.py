@@ -13,6 +13,7 @@ from typing import Any
 
 from rekwire._core.basics import Floats
 from rekwire._core.learner import GREEDY, OPTIMISTIC
+from rekwire._core.masks import ACTING, BACKUPS
 from rekwire._core.native import inlined, jit
 from rekwire._core.random import Random
 from rekwire._core.rows import ENDED, Core
@@ -43,7 +44,9 @@ class Relabelling(Core):
     episodes: int
     steps: int
     new_starts: int  # episodes that began with an untried pair
-    asked: int  # the stage and row whose answers are at hand
+    logged: int  # the steps that came from a log
+    asked: int  # the stage and row whose answers are at hand,
+    recalled: int  # and the one action that they are for, or −1
     guide: Any  # [stage, row]: actions that take over while a certificate is sought
 
     # What the fit can do, as ``Fit`` explains.
@@ -83,30 +86,33 @@ class Relabelling(Core):
     @jit
     def choose(self, stage: int, row: int) -> int:
         """Bring V up to date if that is due, and act greedily on the optimistic values."""
-        plan, fitted = self.plan, self.fitted(stage)
-        if row < self.guide.shape[1]:
+        plan, masks, fitted = self.plan, self.masks, self.fitted(stage)
+        if row < self.guide.shape[1] and masks.allows(row, self.guide[stage, row], ACTING):
             return self.guide[stage, row]
         fresh = self.reach.covers(self.version, stage, row) if self.searches else self.planned == self.version
         if not fresh and self.due(stage, row):
             self.replan(fitted, row)
-        self.asked = row * self.horizon + stage
+        self.asked, self.recalled = row * self.horizon + stage, -1
         if fresh and self.recalls and plan.choices[row, stage]:
-            return plan.recall(stage, row)
+            self.recalled = plan.recall(stage, row)
+            return self.recalled
         self.ask(plan, self.fit, fitted, row, True)
         if self.local:
             plan.values[fitted + plan.looped, row] = plan.state_value(fitted, 0)
+        if len(masks.shown):
+            masks.hide(row, plan.answers.values[0], ACTING)
         if self.aliased:
             return self.loops.escape(plan, row, self.episodes, self.random.bits())
         action = plan.best(self.random.bits() % self.store.actions if self.draws else 0)
         if fresh and self.recalls and plan.answers.known[0, action]:
             plan.choices[row, stage] = action + 1
-        return self.premises.probe(stage, row, action) if self.premises.probing else action
+        return self.premises.probe(stage, row, action, plan.answers.values[0]) if self.premises.probing else action
 
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         """Store the transition, and test the regressor's answer against it. Returns whether that was λ."""
         plan, answers, fitted = self.plan, self.plan.answers, self.fitted(stage)
-        if self.asked != row * self.horizon + stage:
+        if self.asked != row * self.horizon + stage or (self.recalled >= 0 and self.recalled != action):
             self.ask(plan, self.fit, fitted, row, True)
         centre, width, evidence = answers.centres[0, action], answers.widths[0, action], answers.evidence[0, action]
         unknown = not (answers.known[0, action] and self.calibration.allows())
@@ -151,6 +157,7 @@ class Relabelling(Core):
             else:
                 fit.estimate(stage, plan.values, plan.answers)
                 self.appraise(plan, stage, True)
+                self.hide_masked(plan, stage)
                 steady = plan.settle(stage) and searched and not self.reach.layered
                 work += plan.answers.size
         fit.relabel(first, plan.values)
@@ -165,6 +172,7 @@ class Relabelling(Core):
             fit.select(0, plan.answers)
             fit.estimate(0, plan.values, plan.answers)
             self.appraise(plan, 0, plan.deep)
+            self.hide_masked(plan, 0)
             work += plan.answers.size
             if plan.settle(0):
                 break
@@ -189,6 +197,26 @@ class Relabelling(Core):
     def ask(self, plan: Plan, fit: Any, stage: int, row: int, hopeful: bool) -> None:
         fit.ask(stage, row, plan.values, plan.answers)
         self.appraise(plan, stage, hopeful)
+        if len(self.masks.shown):
+            self.masks.hide(row, plan.answers.values[0], BACKUPS)
+
+    @jit
+    def hide_masked(self, plan: Plan, stage: int) -> None:
+        """Keep masked actions out of the V of a pass."""
+        answers, stand_ins = plan.answers, plan.stand_ins
+        for index in range(answers.size if len(self.masks.shown) else 0):
+            row = answers.rows[index]
+            row = stand_ins[(stage - 1) % len(stand_ins), row] if len(stand_ins) else row
+            self.masks.hide(row, answers.values[index], BACKUPS)
+
+    @jit
+    def remask(self, row: int) -> None:
+        """V is stale if a state that has been acted in now allows other actions."""
+        for layer in range(self.store.layers):
+            for action in range(self.store.actions):
+                self.version += self.store.pair_at[layer, row, action] > 0
+        if row < len(self.plan.choices):
+            self.plan.choices[row] = 0
 
     @inlined
     def fitted(self, stage: int) -> int:
@@ -247,7 +275,7 @@ class Relabelling(Core):
 
     @jit
     def begin(self, seed: int) -> None:
-        self.episodes += 1
+        self.episodes, self.asked = self.episodes + 1, -1
         self.random.seed(seed)
         self.premises.begin(self.episodes)
         if self.episodes > self.grows_at:
@@ -287,6 +315,7 @@ class Relabelling(Core):
         """A pass over every state. A fit that was just made again first gives V without optimism, to fade toward."""
         remade, work = fit.prepare(), 0
         plan.reserve(fit.columns())
+        plan.stand_ins = fit.stand_ins()
         if plan.looped:
             if fit.anchored:  # The columns may now stand for other states, and a fresh start lets no error build up.
                 plan.values[:] = 0.0
@@ -296,7 +325,7 @@ class Relabelling(Core):
             return work
         if remade and plan.fades:
             plain = self.new_plan(GREEDY)
-            plain.caution = 0.0
+            plain.caution, plain.distrust, plain.stand_ins = 0.0, 0.0, plan.stand_ins
             plain.reserve(fit.columns())
             work, plan.expected = self.backward_pass(plain, fit, 0, False), plain.values
         work += self.backward_pass(plan, fit, 0, False)

@@ -24,7 +24,8 @@ BUILT_IN |= {name: getattr(regressors, name) for name in _REGRESSORS}
 def save(agent: Any, path: str | os.PathLike[str], result: Any = None) -> None:
     """Write an agent, a run's result or both, atomically."""
     with agent.ledger.lock if agent and agent.learner else contextlib.nullcontext():
-        write_archive(path, {"agent": agent and _describe(agent), "result": result and result.state()})
+        best = {"best": _describe(result.best)} if result and result.best else {}
+        write_archive(path, {"agent": agent and _describe(agent), "result": result and result.state()} | best)
 
 
 def _describe(agent: Any) -> dict[str, Any]:

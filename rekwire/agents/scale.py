@@ -29,6 +29,7 @@ class Scale(Part):
     best: float
     falling: float  # the same, up to the latest step
     rising: float
+    whole: bool  # whether the episode in play has been seen from its start
     low: float  # the range of rewards
     high: float
     bottom: float  # that of returns
@@ -47,13 +48,13 @@ class Scale(Part):
     @jit
     def outgrown(self, reward: float, first: bool, last: bool) -> bool:
         """Take note of a step, which may be its episode's first or last. Returns whether a range is now too narrow."""
-        outside = not self.low <= reward <= self.high
+        outside, self.whole = not self.low <= reward <= self.high, self.whole or first
         if not (self.follows or outside):
             return False
         self.least, self.most = min(self.least, reward), max(self.most, reward)
         self.falling = reward + (0.0 if first else min(self.falling, 0.0))
         self.rising = reward + (0.0 if first else max(self.rising, 0.0))
-        if last:
+        if last and self.whole:
             self.worst, self.best = min(self.worst, self.falling), max(self.best, self.rising)
         return outside or self.worst < self.bottom or self.best > self.top
 

@@ -29,11 +29,11 @@ class Search(Part):
         self.gained_at = episodes if self.earned > max(-self.lately, 0.0) else self.gained_at
         self.lately, self.earned = MEMORY * self.lately + (1 - MEMORY) * self.earned, 0.0
 
-    def found(self, store: Transitions, episodes: int) -> bool:
+    def found(self, store: Transitions, episodes: int, masked: bool) -> bool:
         """Whether an episode gained of late, or it has found a way out of costs."""
         if self.gained_at and episodes <= 2 * self.gained_at + GRACE:
             return True
-        self.escaped = self.escaped or _escapes(store)
+        self.escaped = self.escaped or _escapes(store, masked)
         return self.escaped
 
     def views(self) -> Views:
@@ -49,8 +49,9 @@ def shaped(store: Transitions) -> bool:
     return bool(np.corrcoef(ranks[1:], ranks[:-1])[0, 1] > max(CORRELATION, 4 / len(ranks) ** 0.5))
 
 
-def _escapes(store: Transitions) -> bool:
-    """Whether an episode has ended, and no action is free on average."""
+def _escapes(store: Transitions, masked: bool) -> bool:
+    """Whether an episode has ended, and no action is free on average. With masks, some may never be taken."""
     pairs = slice(1, store.pairs + 1)
     paid = np.bincount(store.action[pairs], store.reward[pairs], store.actions)
+    paid = paid[np.unique(store.action[pairs])] if masked else paid
     return bool((paid < 0).all() and (store.successor[1 : store.outcomes + 1] == ENDED).any())

@@ -30,7 +30,7 @@ class Snapshots:
     def __getitem__(self, view: int) -> list[Snapshot]:
         """One, or for the greedy view one for each of the fit's variants: a false peak in one is rarely in all."""
         driver = self.driver
-        if self.moment != (moment := (driver.steps, driver.store, driver.store.rows, self.delta)):
+        if self.moment != (moment := (driver.steps, driver.store, driver.store.rows, driver.masks.changes, self.delta)):
             self.moment, self.made = moment, {}
         if view not in self.made:
             first = self._make(view, 0)
@@ -75,5 +75,5 @@ class Snapshots:
         """The actions that are greedy in the upper bound, as ``[stage, row]``."""
         guide = np.zeros((self.driver.horizon, rows), np.int32)
         for row in range(FIRST_ROW, rows):
-            guide[:, row] = self.values(UPPER, row, range(len(guide))).argmax(axis=1)
+            guide[:, row] = self.driver.allowed_values(UPPER, row, range(len(guide))).argmax(axis=1)
         return guide

@@ -8,6 +8,7 @@ from rekwire._core.basics import Floats, positive, whole
 from rekwire._core.fields import Views, named, views
 from rekwire._core.learner import OPTIMISTIC, Learner
 from rekwire._core.ledger import Ledger
+from rekwire._core.masks import ACTING
 from rekwire._core.native import jit
 from rekwire.agents.agent import Binding
 from rekwire.baselines.planner import Planner, exploiting
@@ -19,9 +20,9 @@ from rekwire.spaces import State
 class E3(TableAgent):
     """Plan twice in the model of the known states: once for reward, and once to reach an unknown state.
 
-    A state is known when every action has ``m`` transitions. It exploits if the discounted chance of reaching an
-    unknown state is too small to be worth ``epsilon1``, and otherwise heads there. In an unknown state it takes
-    the least-tried action, which is what it logs as λ. The arguments are as for ``RMax``.
+    A state is known when every action that it allows has ``m`` transitions. It exploits if the discounted chance of
+    reaching an unknown state is too small to be worth ``epsilon1``, and otherwise heads there. In an unknown state it
+    takes the least-tried action, which is what it logs as λ. The arguments are as for ``RMax``.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class ExploreOrExploit(CountingModel):
         least, fewest = 0, self.m * 1.0
         for action in range(self.store.actions):
             count = self.store.count[self.store.pair(0, row, action)]
-            if count < fewest:
+            if count < fewest and self.masks.allows(row, action, ACTING):
                 least, fewest = action, count
         if fewest < self.m:
             return least
@@ -67,12 +68,13 @@ class ExploreOrExploit(CountingModel):
         return action if self.escape.q[row, action] > self.threshold else self.planner.greedy(row)
 
     def replan(self) -> None:
-        pairs = self.store.pair_at[0, : self.store.rows]
-        known = pairs[(self.store.count[pairs] >= self.m).all(axis=1)].ravel().astype(np.int64)
-        if len(known) > self.updates * self.store.actions:
+        pairs, allowed = self.store.pair_at[0, : self.store.rows], self.masks.allowed(np.arange(self.store.rows))
+        states = ((self.store.count[pairs] >= self.m) | ~allowed).all(axis=1)
+        known = pairs[states[:, None] & allowed].astype(np.int64)
+        if states.sum() != self.updates:
             self.planner = exploiting(self.store, self.start, self.planner.gamma, self.epsilon1, known)
             self.escape.plan(self.store, known)
-            self.updates += 1
+            self.updates = int(states.sum())
 
     def progress(self) -> Views:
         return super().progress() | named("escape", views(self.escape, "q", first=self.store.rows))

@@ -64,6 +64,9 @@ class PredictedModel(Learner):
         self.given: list[Any] = []
         self.copy_answers()
 
+    def restrict(self, state: int, mask: Any) -> bool:
+        return self.core.restrict(FIRST_ROW + state, mask)
+
     def choose(self, stage: int, state: int) -> int:
         return self.core.choose(stage, FIRST_ROW + state)
 
@@ -84,11 +87,13 @@ class PredictedModel(Learner):
         self.given.append((state, action, reward, successor))
 
     def state(self) -> dict[str, Any]:
-        return self.core.state() | {"unknown": self.unknown, "given": np.reshape(self.given, (-1, 4))}
+        given = np.reshape(self.given, (-1, 4))
+        return self.core.state() | self.core.masks.state() | {"unknown": self.unknown, "given": given}
 
     def restore(self, fields: Fields) -> None:
         self.core.store = Transitions(1, self.core.store.actions, self.core.store.rows)
         self.core.restore(fields)
+        self.core.masks.restore(fields, self.core.store.rows)
         fields.fill({"unknown": self.unknown})
         for state, action, reward, successor in fields.array("given", (None, 4)).tolist():
             self.teach(int(state), int(action), reward, int(successor))
@@ -108,7 +113,7 @@ class PredictedModel(Learner):
         self.core.replan()
 
     def values(self, view: int, state: int, stages: range) -> Floats:
-        return self.core.values(view, FIRST_ROW + state, stages)
+        return self.core.allowed_values(view, FIRST_ROW + state, stages)
 
     def budgets(self) -> Budgets:
         budget = getattr(self.model, "budget", None)

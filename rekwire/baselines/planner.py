@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, grown
+from rekwire._core.masks import ACTING, BACKUPS, Masks
 from rekwire._core.native import Part, jit
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.store import Transitions
@@ -16,6 +17,7 @@ from rekwire.bounds import value_iteration_sweeps
 class Planner(Part):
     """Action values. Planning changes those of known pairs; the others keep what they were given."""
 
+    masks: Masks
     q: Floats  # [row, action]
     values: Floats  # [1, row]
     gamma: float
@@ -24,7 +26,7 @@ class Planner(Part):
 
     def __init__(self, start: Start, gamma: float, epsilon1: float, reward_weight: float = 1.0) -> None:
         self.q, self.values = np.zeros((FIRST_ROW, start.actions)), np.zeros((1, FIRST_ROW))
-        self.gamma, self.reward_weight = gamma, reward_weight
+        self.masks, self.gamma, self.reward_weight = start.masks, gamma, reward_weight
         # The formula is for rewards in [0, 1], where values span 1 / (1 − γ).
         self.sweeps = value_iteration_sweeps(epsilon1 / ((start.span or 1.0) * (1 - gamma)), gamma)
 
@@ -34,12 +36,7 @@ class Planner(Part):
 
     @jit
     def greedy(self, row: int) -> int:
-        """The best action, the lowest in a tie."""
-        choice = 0
-        for action in range(1, self.q.shape[1]):
-            if self.q[row, action] > self.q[row, choice]:
-                choice = action
-        return choice
+        return self.masks.best(row, self.q[row], ACTING)
 
     @jit
     def plan(self, store: Transitions, known: Any) -> None:
@@ -47,7 +44,7 @@ class Planner(Part):
         q, values = self.q, self.values
         for _ in range(self.sweeps):
             for row in range(ENDED + 1, store.rows):
-                values[0, row] = q[row, self.greedy(row)]
+                values[0, row] = q[row, self.masks.best(row, q[row], BACKUPS)]
             changed = False
             for pair in known:
                 onward = store.sums(pair, values, -1)[0]

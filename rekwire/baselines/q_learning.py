@@ -8,6 +8,7 @@ from rekwire._core.basics import Floats, grown, positive
 from rekwire._core.fields import Fields, Views, views
 from rekwire._core.learner import GREEDY, KNOWN, Learner
 from rekwire._core.ledger import Ledger
+from rekwire._core.masks import ACTING, BACKUPS
 from rekwire._core.native import jit
 from rekwire._core.random import Random
 from rekwire._core.rows import ENDED, FIRST_ROW, Core
@@ -27,7 +28,7 @@ class QTable(Core):
     rows: int
 
     def __init__(self, start: Start, gamma: float | None) -> None:
-        self.start, self.gamma, self.staged = start, gamma or 1.0, gamma is None
+        self.start, self.masks, self.gamma, self.staged = start, start.masks, gamma or 1.0, gamma is None
         self.q = np.zeros((FIRST_ROW, len(start.caps), start.actions))
         self.tried, self.rows = np.zeros(self.q.shape, bool), FIRST_ROW
 
@@ -47,19 +48,15 @@ class QTable(Core):
 
     @jit
     def greedy(self, stage: int, row: int) -> int:
-        """The best action, the lowest in a tie."""
-        q, choice = self.q[row, self.layer(stage)], 0
-        for action in range(1, len(q)):
-            if q[action] > q[choice]:
-                choice = action
-        return choice
+        return self.masks.best(row, self.q[row, self.layer(stage)], ACTING)
 
     @jit
     def target(self, stage: int, reward: float, successor: int) -> float:
         """r + γ max Q(s′, ·). An ending is worth 0; with a discount, a time limit bootstraps."""
         if successor == ENDED or (self.staged and stage + 1 == self.q.shape[1]):
             return reward
-        return reward + self.gamma * self.q[successor, self.layer(stage + 1), self.greedy(stage + 1, successor)]
+        onward = self.q[successor, self.layer(stage + 1)]
+        return reward + self.gamma * onward[self.masks.best(successor, onward, BACKUPS)]
 
     def layers(self, stages: range) -> Any:
         return np.array(stages) * self.staged
@@ -126,7 +123,7 @@ class EpsilonGreedy(QTable):
         best, explores = q[self.greedy(stage, row)], self.random.uniform() < self.exploration
         while True:
             action = self.random.bits() % len(q)
-            if explores or q[action] == best:
+            if (explores or q[action] == best) and self.masks.allows(row, action, ACTING):
                 return action
 
     @jit

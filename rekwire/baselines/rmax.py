@@ -17,6 +17,7 @@ from rekwire.baselines.planner import Planner, exploiting, known_pairs
 from rekwire.baselines.table_agent import Start, TableAgent
 from rekwire.bounds import backup_samples
 from rekwire.regressors import Tabular
+from rekwire.regressors.tabular.fit import countable
 from rekwire.spaces import State
 
 DEFAULT_M = 20
@@ -89,7 +90,7 @@ class CountingModel(Core):
     updates: int  # how many times the values have changed
 
     def __init__(self, start: Start, m: int, gamma: float, epsilon1: float) -> None:
-        self.start, self.m, self.epsilon1 = start, m, epsilon1
+        self.start, self.masks, self.m, self.epsilon1 = start, start.masks, countable(m), epsilon1
         self.store, self.planner = Transitions(1, start.actions), Planner(start, gamma, epsilon1)
 
     def admit(self, row: int, state: State) -> None:
@@ -109,6 +110,13 @@ class CountingModel(Core):
                 self.replan()
         return count < self.m
 
+    @jit
+    def remask(self, row: int) -> None:
+        for action in range(self.store.actions):
+            if self.store.pair(0, row, action):
+                return self.replan()
+        return None
+
     def replan(self) -> None:
         self.planner.plan(self.store, known_pairs(self.store, self.m))
         self.updates += 1
@@ -118,7 +126,7 @@ class CountingModel(Core):
     def values(self, view: int, row: int, stages: range) -> Floats:
         q, store = self.planner.q[row], self.store
         if view == GREEDY:
-            if self._exploiting[0] != (moment := (store.rows, store.count.sum())):
+            if self._exploiting[0] != (moment := (store.rows, store.count.sum(), self.masks.changes)):
                 plan = exploiting(store, self.start, self.planner.gamma, self.epsilon1, known_pairs(store, 1e-9))
                 self._exploiting = moment, plan
             q = self._exploiting[1].q[row]

@@ -1,24 +1,26 @@
-"""What the tabular baselines share: the table's limits, and where its values start."""
+"""What the tabular baselines share: the table's shape, and where its values start."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, TooLargeError, as_array, fraction, require_memory
+from rekwire._core.basics import Floats, as_array, fraction
 from rekwire._core.learner import Learner
+from rekwire._core.masks import Masks
 from rekwire._core.rows import Core, over_rows
 from rekwire.agents.agent import Agent, Binding
 from rekwire.bounds import max_value
 from rekwire.features import FeatureMap, as_features
-from rekwire.spaces import MAX_NUMBERED_STATES, State
+from rekwire.regressors.tabular.fit import bound_states
+from rekwire.spaces import State
 
 
 class Start:
     """A table's shape, and the optimistic values U that it starts from.
 
     Attributes:
-        states: A bound on its rows.
+        states: A bound on its rows. Only those of the states met take memory.
+        masks: Those that the task shows.
         caps: The default U for each stage. A discounted table has one stage.
         floor: The least that a state can be worth.
     """
@@ -27,13 +29,16 @@ class Start:
         space, (low, high) = task.space, task.facts.reward_range
         self.features: FeatureMap | None = None if agent.features is None else as_features(agent.features).bind(space)
         self.actions, self.unit = space.actions, task.facts.reward_size() or 1.0
-        self.states = _count_states(type(agent).__name__, task, self.features)
+        if not (space.discrete or (self.features and self.features.cells)):
+            raise ValueError(
+                f"{type(agent).__name__} keeps a table, and {task.name}'s observations are continuous; "
+                "pass features=rekwire.features.Grid(...), or use Rekwire()"
+            )
+        self.states, self.masks = bound_states(space, self.features), Masks(space.actions)
         if agent.gamma is None:
             self.caps, self.floor = task.facts.caps()[:-1], task.facts.action_floors().min()
         else:
             self.caps, self.floor = np.array([max_value(agent.gamma, high)]), -max_value(agent.gamma, -low)
-        advice = "use Rekwire(), whose memory follows the states that it visits, or a coarser Grid"
-        require_memory(self.states * self.actions * len(self.caps), f"a table of {self.states:,} states", advice)
         self.upper = None if agent.upper is None else _checked_upper(agent.upper, task, self.features)
 
     def values(self, state: State) -> Floats:
@@ -67,22 +72,6 @@ class TableAgent(Agent):
 
     def over(self, core: Core, start: Start, task: Binding) -> Learner:
         return over_rows(core, task.space, merge=start.features)
-
-
-def _count_states(name: str, task: Binding, features: FeatureMap | None) -> int:
-    states = (features and features.cells) or task.space.size
-    if states is None and not task.space.discrete:
-        raise ValueError(
-            f"{name} keeps a table, and {task.name}'s observations are continuous; "
-            "pass features=rekwire.features.Grid(...), or use Rekwire()"
-        )
-    if states is None or states > MAX_NUMBERED_STATES:
-        size = f"{states:,}" if states else f"about 1e{task.space.log_size / math.log(10):.0f}"
-        raise TooLargeError(
-            f"{name} keeps a table, and {size} states are too many: the limit is {MAX_NUMBERED_STATES:,}; "
-            "pass a coarse features=rekwire.features.Grid(...), or use Rekwire()"
-        )
-    return states
 
 
 def _checked_upper(upper: Any, task: Binding, features: FeatureMap | None) -> Floats:

@@ -96,7 +96,7 @@ def layers(env: gym.Env) -> list[Any]:
 
 def describe_task(task: Task, *, exact: bool = False, skip: Collection[str] = ()) -> Description:
     """All that decides what a task's episodes are like. The arguments are those of ``Description``."""
-    things: dict[str, Any] = {"the horizon": task.horizon}
+    things: dict[str, Any] = {"the horizon": task.horizon} | ({} if task.masks else {"masks": "ignored"})
     if task.model and (task.simulated or not exact):
         return Description(things | {"the model": task.model})
     *around, core = layers(task.env)

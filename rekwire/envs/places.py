@@ -1,15 +1,12 @@
 """Where λ fell, for a task with two dimensions."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.native import Part, jit
-from rekwire.spaces import State
-
-if TYPE_CHECKING:
-    from rekwire.envs.task import Task
+from rekwire.spaces import Space, State
 
 MAX_POINTS = 100_000
 
@@ -57,9 +54,8 @@ class Points:
         self.points = [] if table is None else list(table[:, :2])
 
 
-def make_places(task: "Task") -> Cells | Points:
+def make_places(space: Space, env: Any = None) -> Cells | Points:
     """Grids are two discrete coordinates, or one index with the env's ``nrow`` and ``ncol`` or ``shape``."""
-    space, env = task.space, task.env.unwrapped
     if space.size is None:
         return Points(len(space.low) == 2)
     shapes = (space.counts, (getattr(env, "nrow", 0), getattr(env, "ncol", 0)), getattr(env, "shape", ()))

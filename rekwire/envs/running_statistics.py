@@ -22,6 +22,12 @@ def restore_statistics(env: gym.Env, statistics: dict[str, Any]) -> None:
             setattr(*place, _copy(statistics[name]))
 
 
+def freeze_statistics(env: gym.Env) -> None:
+    for layer in layers(env):
+        if hasattr(type(layer), "update_running_mean"):
+            layer.update_running_mean = False
+
+
 def _places(env: gym.Env) -> dict[str, tuple[Any, str]]:
     """Each statistic's owner and attribute. Names count from the inside, and only wrappers of one kind."""
     places: dict[str, tuple[Any, str]] = {}

@@ -53,6 +53,18 @@ class Unseeded:
         ]
 
 
+@contextlib.contextmanager
+def sparing_globals() -> Iterator[None]:
+    """Leave the global generators as the block found them."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
+    with torch.random.fork_rng([]) if (torch := sys.modules.get("torch")) else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)  # noqa: NPY002
+            random.setstate(python_state)
+
+
 def _global_states() -> dict[str, str]:
     generators: dict[str, Any] = {"np.random": np.random.rand, "random": random.random}
     states = {name: generator_state(method.__self__) for name, method in generators.items()}

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from rekwire._core.basics import Floats, whole
+from rekwire._core.basics import Floats, finite_number, whole
 from rekwire.envs.facts import Facts, gymnasium_facts
 from rekwire.envs.finite import FiniteMDP
 from rekwire.envs.foreign import DmEnv, make
@@ -49,6 +49,8 @@ class Task:
             the stage do. Undeclared, nothing is ``proved``.
         features: φ(s, a) to go with the task; by default the env's attribute ``features``.
         env_kwargs: With an id, the env's own settings, such as ``{"is_slippery": False}``.
+        masks: Whether to obey action masks, which come from ``info["action_mask"]`` or the env's ``action_masks()``.
+        threshold: The return that counts as solving it; by default Gymnasium's, unless a wrapper could change it.
 
     Attributes:
         model: The exact dynamics where they are known, and otherwise ``None``.
@@ -71,6 +73,8 @@ class Task:
         stationary: bool | None = None,
         features: Any = None,
         env_kwargs: dict[str, Any] | None = None,
+        masks: bool = True,
+        threshold: float | None = None,
     ) -> None:
         horizon = whole("horizon", horizon)
         self.env: Any = _make(env, horizon, env_kwargs or {}) if isinstance(env, str) else env
@@ -89,7 +93,9 @@ class Task:
             else type(getattr(env, "raw_env", env) if type(core) is DmEnv else core).__name__
         )
         changes = [layer for layer in layers if type(layer) not in _HARMLESS]
-        self.model = None if changes else _model(core)
+        self.masks = bool(masks)
+        # A table does not say what such a method will allow.
+        self.model = None if changes or (masks and hasattr(core, "action_masks")) else _model(core)
         if self.model and (self.model.states, self.model.actions) != (self.space.size, self.space.actions):
             raise ValueError(
                 f"{self.name}'s table has {self.model.states} states and {self.model.actions} actions, but its spaces "
@@ -114,6 +120,9 @@ class Task:
         if features is None and not changes and isinstance(getattr(core, "features", None), FeatureMap):
             features = core.features
         self.features: FeatureMap | None = None if features is None else as_features(features)
+        if threshold is None and self.env.spec and _keep_rewards(changes):
+            threshold = self.env.spec.reward_threshold
+        self.threshold = None if threshold is None else finite_number("threshold", threshold)
 
     @property
     def horizon(self) -> int:
@@ -122,7 +131,15 @@ class Task:
 
     def world(self) -> Simulator | Stepped:
         """Where its episodes happen."""
-        return Simulator(self) if self.simulated else Stepped(self)
+        return Simulator(self) if self.simulated else Stepped(self, self.env)
+
+    @cached_property
+    def mask_table(self) -> Any:
+        """As ``[state, action]``, where a toy-text env has masks, as Taxi does. Otherwise it is empty."""
+        core = self.env.unwrapped
+        if not (self.masks and hasattr(core, "action_mask") and hasattr(core, "P")):
+            return np.zeros((0, 0), bool)
+        return np.array([core.action_mask(state) for state in range(len(core.P))], bool)
 
     def require_model(self, user: str) -> Model:
         """The model, or an error that names its ``user``."""
@@ -155,7 +172,7 @@ class Task:
             record["env_kwargs"] = {name: value for name, value in self.env.spec.kwargs.items() if np.isscalar(value)}
         if self.model:
             record["model"] = self.model.digest
-        return record
+        return record if self.masks else record | {"masks": False}
 
     def __repr__(self) -> str:
         return f"Task({self.name!r}, {', '.join(f'{name}={value}' for name, value in vars(self.facts).items())})"
@@ -164,6 +181,11 @@ class Task:
 def as_task(task: Any) -> Task:
     """A task, an env or an id, as a task."""
     return task if isinstance(task, Task) else Task(task)
+
+
+def make_task(task: Any) -> Task:
+    """The same, or what a function makes."""
+    return as_task(task() if callable(task) else task)
 
 
 def _make(name: str, horizon: int | None, kwargs: dict[str, Any]) -> gym.Env:
@@ -215,11 +237,15 @@ def _own_facts(core: Any, model: Model | None) -> dict[str, Any]:
     return dict(getattr(core, "facts", None) or gymnasium_facts(core))
 
 
+def _keep_rewards(changes: list[Any]) -> bool:
+    return all(type(layer).step in (gym.ObservationWrapper.step, gym.ActionWrapper.step) for layer in changes)
+
+
 def _surviving(facts: dict[str, Any], changes: list[Any], horizon: int | None) -> dict[str, Any]:
     """The facts that hold under wrappers: all, those about rewards, or the horizon alone."""
     if all(type(layer) is DiscreteActions for layer in changes):
         kept = set(facts)
-    elif all(type(layer).step in (gym.ObservationWrapper.step, gym.ActionWrapper.step) for layer in changes):
+    elif _keep_rewards(changes):
         kept = set(facts) - {"deterministic", "stationary"}  # It may hide the state, or keep one of its own.
     else:
         kept = {"horizon"}

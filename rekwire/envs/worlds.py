@@ -1,7 +1,8 @@
 """Where episodes happen: in a compiled sampler of the model, or in the env itself.
 
 A world has ``reset(seed)``, which gives a state, and ``step(state, action)``, which gives the successor, the
-reward, and whether the episode terminated or was truncated.
+reward, and whether the episode terminated or was truncated. ``read_mask(state, last)`` says whether the latest state
+has an action mask, and puts it in ``mask``. An episode's ``last`` state gives one only if it may never come again.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, finite_number
+from rekwire._core.masks import as_mask
 from rekwire._core.native import Part, jit
 from rekwire._core.random import Random
 from rekwire.envs.model import alias_tables
-from rekwire.envs.places import make_places
 from rekwire.spaces import State
 
 if TYPE_CHECKING:
@@ -34,13 +35,15 @@ class Simulator(Part):
     start_keep: Floats
     start_alias: Ints
     actions: int
-    places: Any
+    masks: Any  # [state, action], or empty
+    mask: Any
 
     affordable_resets = 1e12
 
     def __init__(self, task: "Task") -> None:
         model = task.require_model("a simulator")
-        self.random, self.actions, self.places = Random(), model.actions, make_places(task)
+        self.random, self.actions = Random(), model.actions
+        self.masks, self.mask, self.may_mask = task.mask_table, np.ones(model.actions, bool), len(task.mask_table) > 0
         for name in ("offsets", "successors", "rewards", "terminal", "noise"):
             setattr(self, name, getattr(model, name))
         self.starts = np.flatnonzero(model.start)
@@ -67,21 +70,31 @@ class Simulator(Part):
             reward += self.noise[pair] * self.random.normal()
         return self.successors[outcome], reward, self.terminal[outcome], False
 
+    @jit
+    def read_mask(self, state: int, last: bool) -> bool:
+        if last or not len(self.masks):
+            return False
+        for action in range(self.actions):
+            self.mask[action] = self.masks[state, action]
+        return True
+
 
 class Stepped:
     """Steps a Gymnasium env."""
 
     affordable_resets = 200_000
 
-    def __init__(self, task: "Task") -> None:
-        self.places = make_places(task)
-        self.env, self.state, self.first_action = task.env, task.space.state, task.space.first_action
+    def __init__(self, task: "Task", env: Any) -> None:
+        self.env, self.space, self.state, self.first_action = env, task.space, task.space.state, task.space.first_action
+        self.may_mask, self.info = task.masks, dict[str, Any]()
+        self.action_masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
 
     def reset(self, seed: int) -> State:
         # Some envs pass their seed on to generators that take only 32 bits.
         answer = self.env.reset(seed=int(seed) & 0xFFFFFFFF)
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
             raise _old_gym("reset must return (observation, info)")
+        self.info = answer[1]
         return self.state(answer[0])
 
     def sample_starts(self, rng: np.random.Generator, resets: int) -> tuple[list[State], Ints]:
@@ -96,8 +109,20 @@ class Stepped:
             raise _old_gym(
                 f"step returned {len(answer)} values, not (observation, reward, terminated, truncated, info)"
             )
-        observation, reward, terminated, truncated, _ = answer
+        observation, reward, terminated, truncated, self.info = answer
         return self.state(observation), finite_number("the reward", reward), bool(terminated), bool(truncated)
+
+    def read_mask(self, state: State, last: bool) -> bool:
+        mask = self.info.get("action_mask") if self.info else None
+        if mask is None and self.action_masks is not None:
+            mask = self.action_masks() if callable(self.action_masks) else self.action_masks
+        if mask is None or not self.may_mask or (last and (self.space.size or not np.any(mask))):
+            return False
+        try:
+            self.mask = as_mask(mask, self.space.actions)
+        except ValueError as error:
+            raise ValueError(f"{error}, or ignore masks, as in Task(env, masks=False)") from None
+        return True
 
 
 def _old_gym(problem: str) -> ValueError:

@@ -29,7 +29,14 @@ AGENTS: dict[str, Any] = {name: getattr(baselines, name) for name in baselines._
 AGENTS |= {"Rekwire": agents.Rekwire, "ClassicRekwire": agents.ClassicRekwire}
 
 
-def load(path: str | os.PathLike[str], regressor: Any = None, features: Any = None, optimism: Any = None) -> Agent:
+def load(
+    path: str | os.PathLike[str],
+    regressor: Any = None,
+    features: Any = None,
+    optimism: Any = None,
+    *,
+    best: bool = False,
+) -> Agent:
     """Open a checkpoint, or a log folder's. No code is run from the file.
 
     Args:
@@ -37,13 +44,21 @@ def load(path: str | os.PathLike[str], regressor: Any = None, features: Any = No
         regressor: Your own regressor, untrained, if the agent had one. Built-in ones are in the file.
         features: Your own function, transformer or module, if the agent had one.
         optimism: Your own rule, if the agent had one.
+        best: Open the agent that ``keep_best`` kept, in place of the latest.
     """
     path = Path(path).expanduser()
     path = path / CHECKPOINT_NAME if path.is_dir() else path
-    agent = load_all(path, regressor, features, optimism)["agent"]
+    saved = load_all(path, regressor, features, optimism)
+    agent = saved["result"] and saved["result"].best if best else saved["agent"]
     if agent is None:
-        raise CheckpointError(f"{path} holds no agent")
+        raise CheckpointError(f"{path} holds no " + ("best agent; run with keep_best=True" if best else "agent"))
     return agent
+
+
+def own_parts(agent: Agent, features: Any) -> dict[str, Any]:
+    """What ``load`` needs handed back for an agent with these settings, on a task with those ``features``."""
+    parts = {name: getattr(agent, name, None) for name in ("regressor", "features", "optimism")}
+    return parts | ({"features": features} if parts["features"] is None else {})
 
 
 def load_all(
@@ -60,6 +75,8 @@ def load_all(
         agent = None if fields.get("agent") is None else _agent(fields.group("agent"), yours)
         horizon = agent.facts.horizon if agent and agent.learner else None
         result = None if fields.get("result") is None else Result.restored(fields.group("result"), horizon)
+        if result and "best" in fields.data:
+            result.best = _agent(fields.group("best"), yours)
     return {"agent": agent, "result": result}
 
 

@@ -14,7 +14,7 @@ from rekwire.agents.saving import save
 from rekwire.envs.description import FILE
 from rekwire.envs.identity import Identity, differing, name_changes
 from rekwire.envs.task import Task
-from rekwire.experiment.checkpoint import CHECKPOINT_NAME, load_all
+from rekwire.experiment.checkpoint import CHECKPOINT_NAME, load_all, own_parts
 from rekwire.experiment.identity import describe_agent
 from rekwire.experiment.result import Result, plain
 
@@ -62,13 +62,7 @@ class Folder:
 
     def restore(self) -> Result:
         """Put the checkpoint into the agent. Returns the result up to it."""
-        features = getattr(self.agent, "features", None)
-        saved = load_all(
-            self.checkpoint,
-            getattr(self.agent, "regressor", None),
-            self.task.features if features is None else features,
-            getattr(self.agent, "optimism", None),
-        )
+        saved = load_all(self.checkpoint, **own_parts(self.agent, self.task.features))
         vars(self.agent).update(vars(saved["agent"]))
         return saved["result"]
 

@@ -1,7 +1,6 @@
 """One run of a comparison, and the processes that such runs go to."""
 
 import dataclasses
-import io
 import os
 import pickle
 import signal
@@ -16,8 +15,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rekwire.agents import Agent
+from rekwire.envs.copies import copied
 from rekwire.envs.description import SOURCE, Description
-from rekwire.envs.task import Task, as_task
+from rekwire.envs.task import Task, make_task
 from rekwire.experiment.comparison import Comparison
 from rekwire.experiment.folder import locked
 from rekwire.experiment.result import Result
@@ -28,7 +28,7 @@ from rekwire.experiment.training import run
 
 PARENT_POLL_SECONDS = 0.2
 
-Outcome = tuple[str, int, Result | Exception]
+Outcome = tuple[tuple[str, str, int], Result | Exception]
 
 _signalled, _running = threading.Event(), set[int]()  # What a worker process knows of itself.
 
@@ -37,6 +37,7 @@ _signalled, _running = threading.Event(), set[int]()  # What a worker process kn
 class Job:
     """An agent on a seed. It stops, with a checkpoint, once the file ``stop`` exists."""
 
+    task_name: str  # empty if there is only one
     name: str
     seed: int
     agent: Agent
@@ -46,6 +47,10 @@ class Job:
     folder: Path | None
     stop: Path | None
 
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.task_name, self.name, self.seed
+
     def outcome(self) -> Outcome:
         import cloudpickle
 
@@ -53,13 +58,14 @@ class Job:
         _running.add(id(self))
         token = should_stop.set(self._stopped)
         try:
-            return self.name, self.seed, self._run()
+            return self.key, self._run()
         except Exception as error:
-            error.add_note(f"while running {self.name!r} on seed {self.seed}:\n{traceback.format_exc()}")
+            of_task = f" of {self.task_name!r}" * bool(self.task_name)
+            error.add_note(f"while running {self.name!r} on seed {self.seed}{of_task}:\n{traceback.format_exc()}")
             try:
-                return self.name, self.seed, pickle.loads(cloudpickle.dumps(error))
+                return self.key, pickle.loads(cloudpickle.dumps(error))
             except Exception:
-                return self.name, self.seed, RuntimeError(error.__notes__[-1])
+                return self.key, RuntimeError(error.__notes__[-1])
         finally:
             should_stop.reset(token)
             _running.discard(id(self))
@@ -74,11 +80,11 @@ class Job:
         if self._stopped():
             raise InterruptedError("a signal came before this run began; the same call carries on")
         gym.registry.update(self.specs)
-        agent, task, folder = _copy(self.agent), make_task(_copy(self.task)), self.folder
+        agent, given, folder = copied(self.agent), copied(self.task), self.folder
+        task, options = make_task(given), dict(self.options, logdir=folder, resume=bool(folder))
+        options |= {"evaluate_on": given} if callable(given) and options["evaluate_every"] else {}
         with threadpool_limits(1):
-            result = run(
-                agent, task, seed=self.seed, logdir=folder, resume=bool(folder), progress=False, **self.options
-            )
+            result = run(agent, task, seed=self.seed, progress=False, **options)
         if folder:
             try:
                 with locked(folder):
@@ -99,11 +105,6 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, code: Description) -> Iterator
     arguments = (any(job.stop for job in jobs), os.getcwd(), sources)
     options = {"initializer": _start_worker, "initargs": arguments, "batch_size": 1, "max_nbytes": None}
     return joblib.Parallel(n_jobs, return_as="generator_unordered", **options)(map(joblib.delayed(Job.outcome), jobs))
-
-
-def make_task(task: Any) -> Task:
-    """A task, from anything that ``compare`` takes for one."""
-    return as_task(task() if callable(task) else task)
 
 
 def registrations(task: Task, code: Description) -> dict[str, EnvSpec]:
@@ -136,27 +137,6 @@ def _end_with(parent: int) -> None:
         _signalled.set()
         time.sleep(PARENT_POLL_SECONDS)
     os._exit(1)
-
-
-def _copy(thing: Any) -> Any:
-    """A copy, closures and all. Classes are shared: unpickling one would cut its methods off from their globals."""
-    import cloudpickle
-
-    classes: dict[str, type] = {}
-
-    class Pickler(cloudpickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
-            if not isinstance(value, type):
-                return None
-            classes[str(id(value))] = value
-            return str(id(value))
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, key: str) -> type:
-            return classes[key]
-
-    Pickler(file := io.BytesIO()).dump(thing)
-    return Unpickler(io.BytesIO(file.getvalue())).load()
 
 
 def _log_hyperparameters(folder: Path, name: str, result: Result) -> None:

@@ -98,6 +98,11 @@ class Logbook:
             self.totalled = episode
         self.board.scalars(episode, values)
 
+    def evaluation(self, row: dict[str, float]) -> None:
+        values = {f"evaluation/{name}": row[name] for name in ("return", "deviation", "steps")}
+        self.board.scalars(int(row["episode"]), values)
+        self.board.flush()
+
     def totals(self, episode: int, unknowns: Ints) -> dict[str, float]:
         total, events = int(unknowns.sum()), self.loop.ledger.events
         values = self.board.by_stage("lambda", unknowns) | {"unknowns/total": total}

@@ -1,26 +1,70 @@
 """Figures from results. Each function draws on ``ax``, or on a new figure, and returns the axes.
 
-Save one with ``plots.regret(table).figure.savefig("regret.pdf")``.
+Save one with ``plots.regret(table).figure.savefig("regret.pdf")``. For a comparison over several tasks, ``ax`` and
+what is returned have one axes for each.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from rekwire._core.basics import Floats, as_array
-from rekwire.experiment.comparison import Comparison, bootstrap_interval, interquartile_mean
+from rekwire.experiment.comparison import Comparison, Comparisons, bootstrap_interval, interquartile_mean
 from rekwire.experiment.result import Result
 
 MAX_POINTS = 200
 Results = Result | Comparison | dict[str, Any]
 
 
+def _for_each_task(plot: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(plot)
+    def panels(results: Results, ax: Any = None, **options: Any) -> Any:
+        import matplotlib.pyplot as plt
+
+        if not isinstance(results, Comparisons):
+            return plot(results, ax, **options)
+        if ax is None:
+            ax = plt.subplots(1, len(results), figsize=(5 * len(results), 4), layout="constrained")[1]
+        if len(axes := np.ravel(ax)) != len(results):
+            raise ValueError(f"there are {len(results)} tasks and {len(axes)} axes; pass one for each")
+        for own, (task, table) in zip(axes, results.items(), strict=True):
+            plot(table, own, **options).set_title(task, parse_math=False)
+        return axes
+
+    return panels
+
+
+@_for_each_task
+def evaluations(results: Results, ax: Any = None) -> Any:
+    """The return of ``agent.act`` against steps, with bands as for ``returns``. The task's threshold is dotted.
+
+    Runs are lined up at the multiples of ``evaluate_every``, each by its first evaluation from there on. One that has
+    stopped keeps its last.
+    """
+    named = _named(results)
+    if any(run.evaluation_rows is None for runs in named.values() for run in runs):
+        raise ValueError("a run has no evaluations; pass evaluate_every= to run or compare, and take that many steps")
+    ax, lines = _axes(ax), {}
+    for name, runs in named.items():
+        tables, every = [run.evaluations for run in runs], runs[0].evaluate_every or 1
+        steps = np.unique(np.concatenate([table["steps"] // every * every for table in tables]))
+        places = [np.minimum(table["steps"].searchsorted(steps), len(table) - 1) for table in tables]
+        values = np.array([table["return"].iloc[own] for table, own in zip(tables, places, strict=True)])
+        lines[name] = _band(ax, runs, steps, values)
+    for threshold in {run.threshold for runs in named.values() for run in runs} - {None}:
+        ax.axhline(threshold, color="grey", linestyle=":", linewidth=1)
+    return _finish(ax, lines, "steps", "evaluation return")
+
+
+@_for_each_task
 def returns(results: Results, ax: Any = None) -> Any:
-    """Learning curves: the interquartile mean over seeds, in a 95% bootstrap band."""
+    """The returns in training: the interquartile mean over seeds, in a 95% bootstrap band."""
     return _curves(results, lambda run: run.returns, "return", ax, cumulative=False)
 
 
+@_for_each_task
 def regret(results: Results, ax: Any = None) -> Any:
     """Total regret so far, with bands as for ``returns``."""
     if any(run.regret is None for runs in _named(results).values() for run in runs):
@@ -28,11 +72,13 @@ def regret(results: Results, ax: Any = None) -> Any:
     return _curves(results, lambda run: run.regret, "total regret", ax, cumulative=True)
 
 
+@_for_each_task
 def unknowns(results: Results, ax: Any = None) -> Any:
     """Total λ so far, with bands as for ``returns``."""
     return _curves(results, lambda run: run.episode_unknowns, "λ so far", ax, cumulative=True)
 
 
+@_for_each_task
 def stage_unknowns(results: Results, ax: Any = None, *, budgets: bool = False) -> Any:
     """λ at each stage. With ``budgets``, the theory's bound is dashed beside it, on a logarithmic axis."""
     ax, lines = _axes(ax), {}

@@ -11,6 +11,7 @@ from rekwire._core.fields import Fields
 from rekwire._core.ledger import Event, read_events
 
 SUMMARY_BANDS = 10
+EVALUATION = ("steps", "episode", "return", "deviation", "unknowns")
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +36,9 @@ class Result:
         compiled: Whether the episode loop ran compiled.
         record: The agent, task, seed and versions, to repeat the run by.
         unseeded: The generators that the run drew from and its seed did not decide, each with its first state.
+        evaluation_rows, evaluate_every: ``evaluations`` as an array, and the steps between them; or ``None``.
+        threshold: The return that counts as solving the task, if it has one.
+        best: With ``keep_best``, a copy of the agent at its best evaluation.
     """
 
     returns: Floats
@@ -61,6 +65,40 @@ class Result:
     wrong: Ints | None = None
     stage_remaining: Floats | None = None
     stage_budget: Floats | None = None
+    evaluation_rows: Floats | None = None
+    evaluate_every: int | None = None
+    threshold: float | None = None
+    best: Any = None
+
+    @property
+    def evaluations(self) -> Any:
+        """A pandas table with a row for each evaluation of ``agent.act``.
+
+        It has the agent's lifetime ``steps``, ``episode`` and ``unknowns``, and the mean ``return`` and its episodes'
+        standard ``deviation``.
+        """
+        import pandas as pd
+
+        rows = np.zeros((0, len(EVALUATION))) if self.evaluation_rows is None else self.evaluation_rows
+        return pd.DataFrame(rows, columns=EVALUATION).astype(dict.fromkeys(("steps", "episode", "unknowns"), int))
+
+    def steps_to(self, threshold: float | None = None) -> float:
+        """The steps at the first evaluation that reached ``threshold``, or the task's own. Infinite if none did."""
+        threshold = self.threshold if threshold is None else threshold
+        if self.evaluation_rows is None:
+            raise ValueError("this run has no evaluations; pass evaluate_every= to run or compare")
+        if threshold is None:
+            raise ValueError("this task has no threshold; pass one here, or to Task")
+        return float(self.evaluation_rows[self.evaluation_rows[:, 2] >= threshold, 0].min(initial=np.inf))
+
+    def to_frame(self) -> Any:
+        """A pandas table with a row for each episode. Regret is NaN where the model is not known."""
+        import pandas as pd
+
+        columns = {"episode": self.first_episode + 1 + np.arange(self.episodes), "return": self.returns}
+        columns["regret"] = np.full(self.episodes, np.nan) if self.regret is None else self.regret
+        columns |= {"unknowns": self.episode_unknowns, "steps": self.lengths, "total_steps": self.lengths.cumsum()}
+        return pd.DataFrame(columns)
 
     @property
     def remaining(self) -> float | None:
@@ -82,7 +120,7 @@ class Result:
 
     def state(self) -> dict[str, Any]:
         """The fields of its checkpoint."""
-        return vars(self) | {
+        return {name: value for name, value in vars(self).items() if name != "best"} | {
             "events": [dataclasses.asdict(event) for event in self.events],
             "record": plain(self.record),
         }
@@ -101,22 +139,25 @@ class Result:
         arrays |= dict.fromkeys(("lengths", "episode_unknowns"), (episodes, np.int32))
         arrays |= {"unknowns": (stages, int), "marks": (marks, int), "unknown_history": (marks + stages, int)}
         arrays |= {"wrong": (stages, int), "stage_remaining": (stages, float), "stage_budget": (stages, float)}
-        arrays["budgets"] = stages, float
+        arrays |= {"budgets": (stages, float), "evaluation_rows": ((None, len(EVALUATION)), float)}
         for name, form in arrays.items():
             if state[name] is not None or name not in ("regret", "places", "budgets", *optional):
                 state[name] = fields.array(name, *form)
         kinds: dict[str, Any] = {"guarantee": str, "reason": str, "settings": dict, "record": dict, "compiled": bool}
         kinds |= dict.fromkeys(("total_budget", "budget"), int | float | None) | {"seconds": int | float}
+        given = {"evaluate_every": int, "threshold": float, "unseeded": dict}
+        kinds |= {name: kind for name, kind in given.items() if state[name] is not None}
         state |= {name: fields.get(name, kind) for name, kind in kinds.items()}
         state |= {name: int(fields.array(name, (), int)) for name in ("first_episode", "cuts")}
-        state["unseeded"] = None if state["unseeded"] is None else fields.get("unseeded", dict)
         state["events"] = read_events(fields)
         return cls(**state)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as data that JSON can hold, less what only plots need."""
-        left_out = ("marks", "unknown_history", "places")
+        left_out = ("marks", "unknown_history", "places", "evaluation_rows", "best")
         fields = {name: value for name, value in vars(self).items() if name not in left_out}
+        rows = () if self.evaluation_rows is None else self.evaluation_rows
+        fields["evaluations"] = [dict(zip(EVALUATION, row, strict=True)) for row in rows]
         return plain(fields | {"episodes": self.episodes, "steps": self.steps, "remaining": self.remaining})
 
     def summary(self) -> str:
@@ -132,12 +173,22 @@ class Result:
             lines.append(
                 f"return     {self.final_return:,.4g} over the last tenth, {self.returns.mean():,.4g} over all"
             )
+        if self.evaluation_rows is not None:
+            lines.append(self._evaluation_line(self.evaluation_rows))
         if self.regret is not None:
             lines.append(f"regret     {self.regret.sum():,.5g}")
         lines += self._unknown_lines()
         lines.append(f"guarantee  {self.guarantee}: {self.reason}")
         lines += [f"{event.kind:<10} episode {event.episode}: {event.message}" for event in self.events[-10:]]
         return "\n".join(lines)
+
+    def _evaluation_line(self, rows: Floats) -> str:
+        best = rows[rows[:, 2].argmax()]
+        line = f"evaluation {rows[-1, 2]:,.4g} at the last; {best[2]:,.4g} at the best, after {best[0]:,.0f} steps"
+        if self.threshold is None:
+            return line
+        reached = f"reached after {steps:,.0f} steps" if (steps := self.steps_to()) < np.inf else "not reached"
+        return f"{line}; the threshold of {self.threshold:g} {reached}"
 
     def _unknown_lines(self) -> list[str]:
         own = ((self.total_budget, "theory"), (self.budget, "yours"))

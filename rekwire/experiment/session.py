@@ -14,13 +14,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from rekwire._core.loop import Episodes
+from rekwire._core.loop import Player, player
 from rekwire.agents import Agent
+from rekwire.agents.provenance import Meeting
 from rekwire.envs.task import Task
 from rekwire.experiment.budget import Budget, stage_remaining
+from rekwire.experiment.evaluation import Evaluations
 from rekwire.experiment.folder import Folder, locked
 from rekwire.experiment.identity import versions
-from rekwire.experiment.provenance import Meeting
 from rekwire.experiment.result import Result
 from rekwire.experiment.signals import ENDING, HeldSignals
 
@@ -45,9 +46,11 @@ class Session:
         checkpoint_every: int | None = None,
         budget: Any = None,
         compiled: bool = True,
+        evaluations: Evaluations | None = None,
     ) -> None:
         if not isinstance(agent, Agent):
             raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire()")
+        agent.leave_loop()
         self.agent, self.task, self.checkpoint_every = agent, task, checkpoint_every
         self.budget, self.certifies = Budget.of(budget, task.horizon), False
         name = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(agent))
@@ -58,9 +61,12 @@ class Session:
             with locked(self.folder.path):
                 self.folder.claim(resume)
                 earlier = self.folder.restore() if resume and self.folder.checkpoint.exists() else None
-        self.learner = agent.bind(task)
+        self.learner = agent.meet(task)
         self.meeting = Meeting(agent, task)
-        self.loop = Episodes(self.learner, agent.ledger, task, seed, compiled, agent.needs_reward_range)
+        self.loop = agent.account(seed, task, compiled)
+        self.player: Player | None = player(task.world(), self.loop)
+        self.evaluations, self.stopped = evaluations or Evaluations(), False
+        self.evaluations.start(agent, task, seed, earlier)
         self.first_episode, self.started, self.chunk = agent.episodes, time.perf_counter(), 1
         self.saved_at = self.started
         if earlier:
@@ -108,9 +114,11 @@ class Session:
         loop.spent = bool((np.append(loop.unknowns, loop.total_unknowns) >= loop.allowed).any())
 
     def advance(self, episodes: float, steps: float = math.inf, tick: Any = None) -> None:
-        """Play until the result has that many episodes or steps, or a budget that stops it is spent."""
+        """Play until the result has that many episodes or steps, or a budget or the callback stops it."""
         loop, ledger = self.loop, self.agent.ledger
-        while loop.count < episodes and loop.steps < steps and not loop.spent:
+        assert self.player is not None
+        self._evaluate()  # A checkpoint may have come between an episode and its evaluation.
+        while loop.count < episodes and loop.steps < steps and not (loop.spent or self.stopped):
             self._heed_signals()
             stop = ledger.episode + min(self.chunk, episodes - loop.count)
             if self.logbook:
@@ -119,18 +127,41 @@ class Session:
                 stop = min(stop, (ledger.episode // every + 1) * every)
             count, clock, self.between_episodes = int(stop) - ledger.episode, time.perf_counter(), False
             with self.meeting.playing():
-                loop.play(count, steps)
+                self.player.play(count, min(steps, loop.steps + self.evaluations.due_in))
             self.between_episodes = True
             # The clock only decides how often Python gets a turn. Learning is the same for any chunks.
             self.chunk = min(
                 max(int(count * CHUNK_SECONDS / (time.perf_counter() - clock + 1e-9)), 1), 4 * self.chunk, 1 << 20
             )
-            if self.logbook:
-                self._log()
-            if (every and ledger.episode % every == 0) or time.perf_counter() - self.saved_at > CHECKPOINT_SECONDS:
-                self.checkpoint()
+            self.catch_up()
             if tick:
                 tick(loop.count, loop.steps)
+
+    def hand_over(self) -> None:
+        """Let the user's own loop give the steps, and have the signals."""
+        self.player, self.signals.numbers, self.saves_at_end = None, (), True
+        self.agent.enter_loop(self.meeting, self.loop).ended = self.catch_up
+
+    def catch_up(self) -> None:
+        """Log, evaluate and save, as the episodes so far call for."""
+        if self.logbook:
+            self._log()
+        self._evaluate()
+        every, waited = self.checkpoint_every, time.perf_counter() - self.saved_at
+        if (every and self.agent.episodes % every == 0) or waited > CHECKPOINT_SECONDS:
+            self.checkpoint()
+
+    def _evaluate(self) -> None:
+        if self.evaluations.due_in <= 0:
+            self._update_agent()
+            row = self.evaluations.make()
+            if self.logbook:
+                self.logbook.evaluation(row)
+            self.stopped = bool(self.evaluations.callback and self.evaluations.callback(self.result()))
+
+    def _update_agent(self) -> None:
+        self.meeting.update()
+        self.agent.unknowns = self.unknowns_before + self.loop.unknowns
 
     def _heed_signals(self) -> None:
         if self.signals.fatal:
@@ -161,8 +192,7 @@ class Session:
     def result(self) -> Result:
         """The run so far."""
         loop, ledger, done = self.loop, self.agent.ledger, slice(self.loop.count)
-        self.meeting.update()
-        self.agent.unknowns = self.unknowns_before + loop.unknowns
+        self._update_agent()
         budgets, total_budget = self.learner.budgets() or (None, None)
         with ledger.lock:
             # After a broken episode the regressor may be in no state to be asked.
@@ -187,18 +217,25 @@ class Session:
             first_episode=self.first_episode,
             marks=loop.marks[: loop.marked],
             unknown_history=loop.history[: loop.marked],
-            places=loop.world.places.table(),
+            places=loop.places.table(),
             cuts=loop.cuts,
-            compiled=loop.compiled,
+            compiled=bool(self.player and self.player.compiled),
             seconds=time.perf_counter() - self.started,
             record=self.record,
             unseeded=dict(self.meeting.unseeded.drawn),
+            evaluation_rows=self.evaluations.rows if len(self.evaluations.rows) else None,
+            evaluate_every=self.evaluations.every,
+            threshold=self.task.threshold,
+            best=self.evaluations.best,
         )
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         final = None
         try:
             with self.cleanup:
+                if not self.player:
+                    self.between_episodes = error is None  # The error may have come in the middle of a step.
+                    self.agent.leave_loop()
                 if self.loop.count and self.agent.episodes not in self.loop.marks[: self.loop.marked][-1:]:
                     self.loop.mark()
                 final = self.final = self.result()

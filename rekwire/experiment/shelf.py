@@ -16,13 +16,14 @@ from rekwire.agents.saving import save
 from rekwire.envs.description import FILE, Description
 from rekwire.envs.identity import describe_task, differing
 from rekwire.envs.task import Task
-from rekwire.experiment.checkpoint import load_all
+from rekwire.experiment.checkpoint import load_all, own_parts
 from rekwire.experiment.folder import locked, naming
 from rekwire.experiment.identity import versions
 from rekwire.experiment.result import Result
 from rekwire.experiment.signals import ENDING, HeldSignals
 
 STAMP_NAME, RESULT_NAME = "work.json", "result.rekwire"
+Pairing = tuple[str, str]  # the names of a task and an agent
 
 
 class _Work(NamedTuple):
@@ -36,25 +37,28 @@ class _Work(NamedTuple):
 class Shelf:
     """A folder for each run. Its stamp describes the work, and lists the files that the work itself changed."""
 
-    def __init__(self, path: Path, agents: Mapping[str, Agent], task: Any, made: Task, options: dict[str, Any]) -> None:
-        self.path, self.agents, self.made = path, agents, made
-        self.shared: dict[str, Any] = {"options": options, "versions": versions(), "facts": vars(made.facts)}
-        # A function may choose its task by more than the one that it made here shows.
-        self.shared |= {
-            "name": made.name,
-            "features": made.features,
-            "maker": task if callable(task) and not made.simulated else None,
-        }
+    def __init__(
+        self, path: Path, agents: Mapping[str, Agent], tasks: Mapping[str, tuple[Any, Task]], options: dict[str, Any]
+    ) -> None:
+        """``tasks`` has each one as it was given and as it was made. A single task has the empty name."""
+        self.path, self.agents, self.tasks, self.options = path, agents, tasks, options
         self.work, self.stop = self._describe(), path / ".stop"
         self.signals = HeldSignals(ENDING, self.stop.touch)
-        self.in_use: list[tuple[str, Path, list[str]]] = []
+        self.in_use: list[tuple[Pairing, Path, list[str]]] = []
 
-    def _describe(self) -> dict[str, _Work]:
-        task, work = describe_task(self.made, exact=True), {}
-        for name, agent in self.agents.items():
-            rest = Description({"agent": agent, **self.shared}, exact=True)
-            clashes = {f"{path}'": text for path, text in rest.parts.items() if task.parts.get(path, text) != text}
-            work[name] = _Work(rest.parts | task.parts | clashes, task.hidden | rest.hidden, task.writes or rest.writes)
+    def _describe(self) -> dict[Pairing, _Work]:
+        work = {}
+        for task_name, (given, made) in self.tasks.items():
+            task = describe_task(made, exact=True)
+            shared: dict[str, Any] = {"options": self.options, "versions": versions(), "facts": vars(made.facts)}
+            # A function may choose its task by more than the one that it made here shows.
+            maker = given if callable(given) and not made.simulated else None
+            shared |= {"name": made.name, "features": made.features, "maker": maker}
+            for name, agent in self.agents.items():
+                rest = Description({"agent": agent, **shared}, exact=True)
+                clashes = {f"{path}'": text for path, text in rest.parts.items() if task.parts.get(path, text) != text}
+                parts, hidden = rest.parts | task.parts | clashes, task.hidden | rest.hidden
+                work[task_name, name] = _Work(parts, hidden, task.writes or rest.writes)
         return work
 
     @contextmanager
@@ -76,17 +80,16 @@ class Shelf:
         self.signals.deliver()
         return True
 
-    def folder(self, name: str, seed: int) -> Path:
+    def folder(self, name: Pairing, seed: int) -> Path:
         """The folder that holds this very run, or else a new one beside those that hold others."""
-        # A name becomes one path component, and a digest keeps altered names apart.
-        safe = re.sub(r"[^\w.=+-]", "_", name).strip(".")[:60]
-        safe += f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}" if safe != name or not safe else ""
-        first = self.path / safe / f"seed_{seed}"
+        first = self.path / (name[0] and _component(name[0])) / _component(name[1]) / f"seed_{seed}"
         for folder in sorted([first, *first.parent.glob(f"{first.name}-*")]):
             parts, outputs = _read_stamp(folder)
             if parts and set(differing(parts, self.work[name].parts)) <= set(outputs):
                 if unread := min(self.work[name].hidden, default=""):
-                    warnings.warn(f"{name!r} runs again: {unread} cannot be read, so it may have changed", stacklevel=3)
+                    warnings.warn(
+                        f"{name[1]!r} runs again: {unread} cannot be read, so it may have changed", stacklevel=3
+                    )
                     break
                 if not (folder / RESULT_NAME).exists():
                     self.in_use.append((name, folder, outputs))
@@ -97,10 +100,14 @@ class Shelf:
         self.in_use.append((name, folder, []))
         return folder
 
-    @staticmethod
-    def finished(folder: Path) -> Result | None:
+    def finished(self, name: Pairing, folder: Path) -> Result | None:
         """The result of the run in ``folder``, if it came to its end."""
-        return load_all(folder / RESULT_NAME)["result"] if (folder / RESULT_NAME).exists() else None
+        if not (folder / RESULT_NAME).exists():
+            return None
+        task = self.tasks[name[0]][1]
+        result = load_all(folder / RESULT_NAME, **own_parts(self.agents[name[1]], task.features))["result"]
+        result.threshold = task.threshold  # It plays no part in the work.
+        return result
 
     @staticmethod
     def store(folder: Path, result: Result) -> None:
@@ -115,9 +122,15 @@ class Shelf:
             if changed and later[name].writes:
                 self._stamp(name, folder, sorted({*outputs, *changed}))
 
-    def _stamp(self, name: str, folder: Path, outputs: list[str]) -> None:
+    def _stamp(self, name: Pairing, folder: Path, outputs: list[str]) -> None:
         with naming(folder / STAMP_NAME), replacing(folder / STAMP_NAME) as file:
             file.write(json.dumps({"parts": self.work[name].parts, "outputs": outputs}, indent=2).encode())
+
+
+def _component(name: str) -> str:
+    """A name as one component of a path. A digest keeps altered names apart."""
+    safe = re.sub(r"[^\w.=+-]", "_", name).strip(".")[:60]
+    return safe + f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}" * (safe != name or not safe)
 
 
 def _read_stamp(folder: Path) -> tuple[dict[str, str], list[str]]:

@@ -103,6 +103,7 @@ class Fit(Part):
         merge: Features by which it wants states merged.
         stale_after: How much news, where a first label counts 1, makes a backward pass worth while.
         caution: The chance, at no evidence, that a greedy policy which generalizes should fear the worst ending.
+        support: The evidence below which its centre is only a guess.
         boldness: The share of its optimism that it should keep once a search has found something.
         memory: What it has adapted to the data, which outlasts a thinning of the store.
         variants: How many of its forks, each a little different, to average for the greedy policy.
@@ -113,7 +114,7 @@ class Fit(Part):
     premise, heuristic, uniform, finding = "", "", False, ""
     grades = has_width = online = True
     answers_itself = local = eager = frugal = anchored = pools = False
-    merge, stale_after, caution, boldness, variants = None, 0.25, 0.1, 0.1, 1
+    merge, stale_after, caution, support, boldness, variants = None, 0.25, 0.1, 0.5, 0.1, 1
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.store, self.memory = problem, problem.store, dict[str, Any]()
@@ -140,6 +141,22 @@ class Fit(Part):
     def columns(self) -> int:
         """How many entries V needs at each stage."""
         return self.store.rows
+
+    def anchors(self, layer: int) -> Any:
+        """If it is ``anchored``, the points at which that layer needs V."""
+        raise NotImplementedError
+
+    def stand_ins(self) -> Ints:
+        """For each layer and each of its anchors, the nearest state that has shown a mask."""
+        shown = np.flatnonzero(self.problem.masks.shown) if self.anchored else ()
+        rows = np.zeros((self.store.layers * (len(shown) > 0), self.columns()), np.int64)
+        for layer, own in enumerate(rows):
+            from sklearn.metrics import pairwise_distances_argmin
+
+            if (anchors := self.anchors(layer)).shape[0]:
+                points = self.problem.inputs().points(shown, sparse=not isinstance(anchors, np.ndarray))
+                own[FIRST_ROW : FIRST_ROW + anchors.shape[0]] = shown[pairwise_distances_argmin(anchors, points)]
+        return rows
 
     @jit
     def select(self, stage: int, answers: Answers) -> None:
@@ -207,6 +224,7 @@ class Fit(Part):
             for stage, needs in zip(asked, by_stage, strict=True):
                 self.measure_needs(stage, rows, values, answers, tolerances[stage], least, needs)
             needs = by_stage.max(axis=0) if recurs else np.median(by_stage, axis=0)
+            needs *= self.problem.masks.allowed(rows)
             counts = store.count[store.pair_at[layer, rows]]
             # An action that was never tried is taken to need what the others did, where its state may come again.
             untried = (counts == 0) & (needs > 0)

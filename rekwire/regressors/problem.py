@@ -9,6 +9,7 @@ import numpy as np
 from rekwire._core.basics import Floats
 from rekwire._core.fields import Fields
 from rekwire._core.ledger import Ledger
+from rekwire._core.masks import Masks
 from rekwire._core.store import Transitions
 from rekwire.features import FeatureMap, Observation, OneHot
 from rekwire.regressors.design import Design
@@ -96,6 +97,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.horizon = self.facts.horizon  # the task's, however many stages are fitted
+        self.masks = Masks(self.space.actions)
 
     @property
     def layers(self) -> int:

@@ -138,14 +138,14 @@ class Refitted(Fit):
             return self.store.rows
         return FIRST_ROW + max(solver.anchors.shape[0] for solver in self.solvers if solver)
 
-    def _anchors(self, stage: int) -> Any:
-        return getattr(self.solvers[stage % len(self.solvers)], "anchors", np.zeros((0, 0)))
+    def anchors(self, layer: int) -> Any:
+        return getattr(self.solvers[layer % len(self.solvers)], "anchors", np.zeros((0, 0)))
 
     def select(self, stage: int, answers: Answers) -> None:
         if not self.anchored:
             answers.select(self.store, stage)
         else:
-            answers.size = self._anchors(stage - 1).shape[0]
+            answers.size = self.anchors(stage - 1).shape[0]
             answers.rows[: answers.size] = np.arange(FIRST_ROW, FIRST_ROW + answers.size)
 
     def relabel(self, stage: int, values: Floats) -> None:
@@ -164,7 +164,7 @@ class Refitted(Fit):
         key = "frontier", answers.size
         if answers.size and (key not in self.probes or len(self.solvers) > 1):
             rows = answers.rows[: answers.size]
-            self.probes[key] = self._probe(stage, self._anchors(stage - 1) if self.anchored else self.points(rows))
+            self.probes[key] = self._probe(stage, self.anchors(stage - 1) if self.anchored else self.points(rows))
         if answers.size:
             self._fill(stage, self.probes[key], answers)
 

@@ -73,7 +73,7 @@ def budgeted_values(
     task.facts.require_reward_range(task.name, "budgeted_values")
     require_memory(8 * task.horizon * states * actions, "the tables of values", "use a smaller task")
     agent = Rekwire(Tabular(positive("epsilon", epsilon), fraction("delta", delta)))
-    core: Driver = agent.bind(task).core  # type: ignore[attr-defined]
+    core: Driver = agent.meet(task).core  # type: ignore[attr-defined]
     for state in range(states):
         core.admit(FIRST_ROW + state, state)
     sampler, spent = _Sampler(core, task, simulator, whole("seed", seed, 0)), 0

@@ -18,6 +18,7 @@ from rekwire._core.basics import fraction, positive, whole
 from rekwire._core.learner import GREEDY, LOWER, UPPER, Learner
 from rekwire.agents import Agent
 from rekwire.envs.task import Task, as_task
+from rekwire.experiment.evaluation import play, policy
 from rekwire.experiment.progress import progress_bar
 from rekwire.experiment.result import Result
 from rekwire.experiment.session import Session
@@ -114,12 +115,13 @@ def certify(
 
 def _confirm(agent: Agent, starts: "_Starts", believed: float, wanted: float, most: int) -> float:
     """A lower bound on the policy's value from fresh episodes, played until it reaches ``wanted`` or cannot."""
-    facts, returns = agent.facts, list[float]()
+    facts, values, returns = agent.facts, policy(agent), list[float]()
     # ``value_range`` bounds only the mean of a return.
     extremes = dataclasses.replace(facts, value_range=(-math.inf, math.inf))
     floor, span, most = extremes.floors()[0], extremes.spans()[0], min(most, int(starts.world.affordable_resets))
     for check in itertools.count(1):
-        returns += [_play(agent, starts) for _ in range(min(max(len(returns), 32), most - len(returns)))]
+        seeds = starts.rng.integers(2**62, size=min(max(len(returns), 32), most - len(returns))).tolist()
+        returns += [play(values, starts.world, facts.horizon, seed) for seed in seeds]
         n, risk = len(returns), math.log(4 * check * (check + 1) / starts.delta)
         if facts.reward_noise:
             margin = math.sqrt((span**2 / 4 + facts.horizon * facts.reward_noise**2) * 2 * risk / n)
@@ -132,18 +134,6 @@ def _confirm(agent: Agent, starts: "_Starts", believed: float, wanted: float, mo
         if upper < max(believed, wanted) or lower >= wanted or n >= most:
             break
     return float(max(lower, floor))
-
-
-def _play(agent: Agent, starts: "_Starts") -> float:
-    state, total = starts.world.reset(int(starts.rng.integers(2**62))), 0.0
-    for stage in range(agent.facts.horizon):
-        with agent.ledger.lock:
-            action = int(agent.trained().values(GREEDY, state, range(stage, stage + 1)).argmax())
-        state, reward, terminated, truncated = starts.world.step(state, action)
-        total += reward
-        if terminated or truncated:
-            break
-    return total
 
 
 def _bernstein(variance: Any, span: float, n: int, risk: float) -> Any:

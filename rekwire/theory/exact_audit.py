@@ -63,7 +63,7 @@ def audit(agent: Agent, task: Any) -> Audit:
     if getattr(agent, "gamma", None):
         raise ValueError("the exact audit is for finite-horizon agents; measure a discounted one with rekwire.meter")
     agent.trained()
-    agent.bind(task)
+    agent.meet(task)
     claims, values = tabulate(agent, task, KNOWN), tabulate(agent, task, OPTIMISTIC).max(axis=2)
     backups = np.array([model.backup(onward) for onward in [*values[1:], np.zeros(model.states)]])
     # Optimistic values can back up to more than can be earned, and an agent knows better than to claim that.

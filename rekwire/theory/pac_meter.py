@@ -7,11 +7,12 @@ import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
 from rekwire._core.learner import KNOWN, OPTIMISTIC, Learner
-from rekwire._core.loop import Episodes
+from rekwire._core.loop import Episodes, player
 from rekwire.agents import Agent
+from rekwire.agents.provenance import Meeting
 from rekwire.baselines import E3, DelayedQ, QLearning
+from rekwire.envs.places import make_places
 from rekwire.envs.task import Task, as_task
-from rekwire.experiment.provenance import Meeting
 from rekwire.theory.exact_audit import tabulate
 
 
@@ -59,11 +60,11 @@ def meter(agent: Agent, task: Any, epsilon: float, episodes: int, *, seed: int =
             f"the meter is for agents that act greedily on their values, and {type(agent).__name__} does not"
         )
     metered = _Metered(agent, task)
-    loop = Episodes(metered, agent.ledger, task, whole("seed", seed, 0))
-    meeting = Meeting(agent, task)
+    meeting, places = Meeting(agent, task), make_places(task.space)
+    loop = Episodes(metered, agent.ledger, task.facts, whole("seed", seed, 0), places)
     try:
         with meeting.playing():
-            loop.play(whole("episodes", episodes))
+            player(task.world(), loop).play(whole("episodes", episodes))
     finally:
         meeting.update()
         agent.unknowns += loop.unknowns
@@ -74,16 +75,21 @@ class _Metered(Learner):
     """Stands between the loop and the learner."""
 
     def __init__(self, agent: Agent, task: Task) -> None:
-        self.learner, self.agent, self.task = agent.bind(task), agent, task
+        self.learner, self.agent, self.task = agent.meet(task), agent, task
         self.model, self.gamma = task.require_model("the meter"), getattr(agent, "gamma", None)
         optimal = self.model.solve_discounted(self.gamma) if self.gamma else self.model.solve(task.horizon)[0]
         self.optimal = optimal.max(axis=1)
         self.core: Any = getattr(self.learner, "core", None)
-        self.rows: list[tuple[float, ...]] = []
+        self.rows, self.masked = list[tuple[float, ...]](), set[int]()
         self.q, self.updates, self.complexity, self.stale = np.zeros(0), None, -1, True
 
     def begin(self, seed: int) -> None:
         self.learner.begin(seed)
+
+    def restrict(self, state: int, mask: Any) -> bool:
+        self.stale |= state not in self.masked
+        self.masked.add(state)
+        return self.learner.restrict(state, mask)
 
     def choose(self, stage: int, state: int) -> int:
         if self.gamma or stage == 0:

@@ -66,7 +66,7 @@ class PooledFit(Fit):
     taken: int  # and how much the moments hold
 
     online, anchored, variants, stale_after, caution = False, True, 5, 6.0, 0.0
-    boldness = 0.02
+    boldness, support = 0.02, EVIDENCE
 
     def __init__(self, given: Any, problem: Problem, variant: int = 0) -> None:
         super().__init__(problem)
@@ -90,6 +90,9 @@ class PooledFit(Fit):
 
     def columns(self) -> int:
         return FIRST_ROW + len(self.offsets)
+
+    def anchors(self, layer: int) -> Any:
+        return self.moments.basis.points if self.taken else np.zeros((0, 0))
 
     def prepare(self) -> bool:
         logged = self.store.logged

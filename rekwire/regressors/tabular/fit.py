@@ -13,16 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, grown
+from rekwire._core.basics import Floats, TooLargeError, grown
 from rekwire._core.native import inlined, jit
 from rekwire.features import OneHot
 from rekwire.regressors.confidence import backup_samples, gaussian_width, kl_reach, mean_interval, sure_count
 from rekwire.regressors.fit import Fit
 from rekwire.regressors.problem import Problem
+from rekwire.spaces import Space
 
 PRIOR_MASS = 0.2  # The Dirichlet's total. A small one suits the usual pair, which has few of the possible outcomes.
 LOG_ANY_FEATURES = 128 * math.log(2)  # States with equal features are told apart by a 128-bit digest.
 BACKUPS_PER_STEP = 2500  # what backward passes may spend, in outcomes read
+MAX_COUNT = 2**62
 PAIR_WORK = 4  # what valuing a pair costs beyond its outcomes
 
 
@@ -59,7 +61,7 @@ class TableFit(Fit):
         self.regressor, self.merge = regressor, _merging_features(problem)
         if self.merge:  # States that share features may move differently, however deterministic the task.
             problem.weaken(deterministic=False)
-        facts, self.states = problem.facts, count_states(problem)
+        facts, self.states = problem.facts, bound_states(problem.space, self.merge)
         self.pairs = regressor.cells or self.states * self.store.actions
         self.m, self.slack, self.bounding = (
             (not problem.bounding) * (regressor.m or 0),
@@ -277,18 +279,21 @@ def _merging_features(problem: Problem) -> Any:
     return features
 
 
-def count_states(problem: Problem) -> float:
+def bound_states(space: Space, features: Any) -> Any:
     """A bound on the number of rows in a table."""
-    features = _merging_features(problem)
-    return (
-        (features and features.cells) or problem.space.size or math.exp(min(problem.space.log_size, LOG_ANY_FEATURES))
-    )
+    return (features and features.cells) or space.size or math.exp(min(space.log_size, LOG_ANY_FEATURES))
 
 
 def sound_count(problem: Problem) -> int:
     """The m at which the mean of a pair's first m labels is within the ε asked for, for all next-stage values."""
-    facts, states = problem.facts, count_states(problem)
+    facts, states = problem.facts, bound_states(problem.space, _merging_features(problem))
     facts = replace(facts, deterministic=False) if _merging_features(problem) else facts
     low, high = facts.successor_ranges()
     span, pairs = (high - low).max() * (not facts.deterministic), problem.layers * states * problem.space.actions
-    return backup_samples(states, pairs, problem.epsilons()[0], problem.delta, facts.reward_spread(), span)
+    return countable(backup_samples(states, pairs, problem.epsilons()[0], problem.delta, facts.reward_spread(), span))
+
+
+def countable(m: int) -> int:
+    if m > MAX_COUNT:
+        raise TooLargeError(f"that accuracy needs m={m:.3g} samples of each pair, which no run reaches; set m by hand")
+    return m

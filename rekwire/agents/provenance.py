@@ -1,8 +1,10 @@
 """Keeping ``agent.provenance``: which task gave the agent its data, and that task's running statistics."""
 
+import weakref
 from contextlib import AbstractContextManager
+from typing import Any
 
-from rekwire.agents import Agent
+from rekwire.envs.description import Description
 from rekwire.envs.identity import Identity
 from rekwire.envs.running_statistics import read_statistics, restore_statistics
 from rekwire.envs.seeding import Unseeded
@@ -19,8 +21,10 @@ class Meeting:
         unseeded: The watch on randomness that the seed does not decide.
     """
 
-    def __init__(self, agent: Agent, task: Task) -> None:
-        self.agent, self.task = agent, task
+    def __init__(self, agent: Any, task: Task) -> None:
+        agent.leave_loop()
+        self.agent: Any = weakref.proxy(agent)
+        self.task = task
         earlier = agent.provenance if agent.episodes else {}
         restore_statistics(task.env, earlier.get("statistics", {}))
         self.identity = Identity(task, earlier.get("task"))
@@ -39,11 +43,15 @@ class Meeting:
         """Bring the agent up to date with the episodes played since the last call."""
         if not self.played:
             return
-        later, self.played = self.identity.describe_again(), False
-        self.record = self.identity.record(later)
-        agent = self.agent
-        found = {"task": self.record, "statistics": read_statistics(self.task.env)}
-        agent.provenance = agent.provenance | found
-        self.unseeded.look(later)
+        self.played = False
+        self.unseeded.look(self.take_note())
         for sentence in self.unseeded.sentences():
-            agent.ledger.note("note", sentence)
+            self.agent.ledger.note("note", sentence)
+
+    def take_note(self) -> Description:
+        """Record the task as play has left it."""
+        later = self.identity.describe_again()
+        self.record = self.identity.record(later)
+        found = {"task": self.record, "statistics": read_statistics(self.task.env)}
+        self.agent.provenance = self.agent.provenance | found
+        return later
