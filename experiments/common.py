@@ -102,6 +102,18 @@ class Trainee:
         return math.inf, math.inf
 
 
+def random_table(states, actions=4, horizon=20, seed=0):
+    """A random MDP with three successors for each pair."""
+    import numpy as np
+    from scipy.sparse import csr_array
+
+    from rekwire.envs import FiniteMDP
+
+    rng, pairs = np.random.default_rng(seed), states * actions
+    entries = rng.dirichlet(np.ones(3), pairs).ravel(), rng.integers(states, size=3 * pairs), 3 * np.arange(pairs + 1)
+    return FiniteMDP(csr_array(entries, shape=(pairs, states)), rng.random((states, actions)), horizon=horizon)
+
+
 def header(*names):
     row(*names)
     row(*["---"] * len(names))

@@ -3,7 +3,7 @@
 Each case runs in a process of its own, after a small run that compiles what it needs.
 """
 
-from common import header, options, row
+from common import header, options, random_table, row
 
 import multiprocessing
 import resource
@@ -12,20 +12,13 @@ import time
 
 import gymnasium as gym
 import numpy as np
-from scipy.sparse import csr_array
 from sklearn.gaussian_process.kernels import RBF
 
 import rekwire as rk
 from regressors.counting import Counting
 from rekwire import features
-from rekwire.envs import CombinationLock, FiniteMDP, LinearMDP, RiverSwim
+from rekwire.envs import CombinationLock, LinearMDP, RiverSwim
 from rekwire.regressors import Kernel, Linear
-
-
-def sparse_mdp(states, actions=4, horizon=20):
-    rng, pairs = np.random.default_rng(0), states * actions
-    entries = rng.dirichlet(np.ones(3), pairs).ravel(), rng.integers(states, size=3 * pairs), 3 * np.arange(pairs + 1)
-    return FiniteMDP(csr_array(entries, shape=(pairs, states)), rng.random((states, actions)), horizon=horizon)
 
 
 def kernel_places(places):
@@ -36,14 +29,14 @@ def kernel_places(places):
 
 
 def save_and_load(states):
-    rk.run(agent := rk.Rekwire(), sparse_mdp(states), steps=2 * states)
+    rk.run(agent := rk.Rekwire(), random_table(states), steps=2 * states)
     with tempfile.TemporaryDirectory() as folder:
         agent.save(f"{folder}/agent")
         rk.load(f"{folder}/agent").act(0)
 
 
 def audit(states):
-    rk.run(agent := rk.Rekwire(), task := sparse_mdp(states), episodes=100)
+    rk.run(agent := rk.Rekwire(), task := random_table(states), episodes=100)
     rk.audit(agent, task)
 
 
@@ -61,18 +54,18 @@ def car(phi, episodes=10):
 CASES = {
     "Tabular, episodes": (lambda n: rk.run(rk.Rekwire(), "FrozenLake-v1", n), 500, 20_000, 200_000),
     "Tabular, states, 100,000 steps": (
-        lambda n: rk.run(rk.Rekwire(), sparse_mdp(n), 50 * min(n, 100)),
+        lambda n: rk.run(rk.Rekwire(), random_table(n), 50 * min(n, 100)),
         9,
         10_000,
         100_000,
     ),
     "Tabular, horizon, 500 episodes": (lambda n: rk.run(rk.Rekwire(), RiverSwim(horizon=n), 500), 2, 100, 1000),
-    "Tabular, actions, 2,000 episodes": (lambda n: rk.run(rk.Rekwire(), sparse_mdp(100, n), 2000), 2, 5, 50),
+    "Tabular, actions, 2,000 episodes": (lambda n: rk.run(rk.Rekwire(), random_table(100, n), 2000), 2, 5, 50),
     "Tabular, lock length, 5 H episodes": (lambda n: rk.run(rk.Rekwire(), CombinationLock(n), 5 * n), 2, 100, 1000),
-    "Strict tabular, states": (lambda n: rk.run(rk.RMax(5), sparse_mdp(n), 5 * n), 5, 100, 1000),
-    "Discounted R-MAX, states": (lambda n: rk.run(rk.RMax(5, 0.9), sparse_mdp(n), 5 * n), 5, 100, 1000),
+    "Strict tabular, states": (lambda n: rk.run(rk.RMax(5), random_table(n), 5 * n), 5, 100, 1000),
+    "Discounted R-MAX, states": (lambda n: rk.run(rk.RMax(5, 0.9), random_table(n), 5 * n), 5, 100, 1000),
     "Delayed Q, states, 10⁶ steps": (
-        lambda n: rk.run(rk.DelayedQ(gamma=0.9), sparse_mdp(n), 500 * min(n, 100)),
+        lambda n: rk.run(rk.DelayedQ(gamma=0.9), random_table(n), 500 * min(n, 100)),
         5,
         10_000,
         100_000,
@@ -80,7 +73,12 @@ CASES = {
     "Stepped env, episodes": (lambda n: rk.run(rk.Rekwire(), gym.make("Taxi-v4"), n), 5, 1000, 10_000),
     "Linear, episodes": (lambda n: rk.run(rk.Rekwire(), LinearMDP(), n), 5, 5000, 50_000),
     "Linear, dense d, 100 episodes": (lambda n: rk.run(rk.Rekwire(), LinearMDP(dimension=n), 100), 4, 205, 2048),
-    "Linear, one-hot d, 500 episodes": (lambda n: rk.run(rk.Rekwire(Linear()), sparse_mdp(n // 4), 500), 16, 204, 2048),
+    "Linear, one-hot d, 500 episodes": (
+        lambda n: rk.run(rk.Rekwire(Linear()), random_table(n // 4), 500),
+        16,
+        204,
+        2048,
+    ),
     "Linear, tiles d, MountainCar": (lambda n: car(features.Tiles(round((n / 24) ** 0.5) - 1, 8)), 96, 216, 1944),
     "Linear, Fourier d, MountainCar": (lambda n: car(features.Fourier(round((n / 3) ** 0.5) - 1)), 12, 75, 768),
     "Linear, tiles, episodes": (lambda n: car(features.Tiles(), n), 1, 10, 100),

@@ -161,12 +161,25 @@ def test_tables_refuse_continuous_observations(agent):
         rk.run(agent, "MountainCar-v0", episodes=1)
 
 
+def huge_walk():
+    return Walk(gym.spaces.MultiDiscrete([1000] * 40), lambda position: np.full(40, position))
+
+
+@pytest.mark.parametrize("make", [rk.RMax, rk.DelayedQ, rk.QLearning])
+@pytest.mark.parametrize("gamma", [None, 0.9])
+def test_tables_hold_only_the_states_that_they_meet(make, gamma, tmp_path):
+    small = rk.run(make(gamma=gamma), Walk(), 300)
+    for episodes in (100, 300):
+        huge = rk.run(make(gamma=gamma), huge_walk(), episodes, logdir=tmp_path, resume=True)
+    assert huge.to_frame().equals(small.to_frame())
+
+
 @pytest.mark.parametrize(
-    "agent", [rk.RMax(), rk.DelayedQ(), rk.KwikRMax(FlatModel(2, 3))], ids=lambda agent: type(agent).__name__
+    ("agent", "message"), [(rk.KwikRMax(FlatModel(2, 3)), "all pairs"), (rk.RMax(gamma=0.9, epsilon=0.1), "m by hand")]
 )
-def test_tables_refuse_huge_tasks(agent):
-    with pytest.raises(MemoryError, match=r"about 1e12 states.*Rekwire"):
-        rk.run(agent, Walk(gym.spaces.MultiDiscrete([1000] * 4)), episodes=1)
+def test_what_depends_on_all_states_refuses_huge_tasks(agent, message):
+    with pytest.raises(MemoryError, match=message):
+        rk.run(agent, rk.Task(huge_walk(), deterministic=False), episodes=1)
 
 
 @pytest.mark.parametrize("make", [rk.RMax, rk.DelayedQ])

@@ -57,7 +57,7 @@ def test_the_basis_covers_its_points_with_a_matern_kernel():
 def test_the_metric_stretches_the_direction_that_matters():
     points = np.random.default_rng(0).uniform(size=(500, 2))
     basis = Basis(points, Metric(np.zeros(2), np.ones(2)), 100, None, 0.0)
-    relevance = basis.relevance(np.sin(3 * basis.points.sum(1))[None], points)
+    relevance = basis.relevance([np.sin(3 * basis.points.sum(1))[None]], points)
     assert np.linalg.norm([1, 1] @ relevance) > 3 * np.linalg.norm([1, -1] @ relevance)
 
 
@@ -210,7 +210,7 @@ def test_being_sure_and_wrong_is_counted_and_reopens_exploration():
 def test_limits_hold_and_are_reported(monkeypatch):
     monkeypatch.setattr(AdaptiveKernel, "max_inputs", 300)
     agent = rk.Rekwire(Kernel(max_places=25))
-    result = rk.run(agent, Corridor(), episodes=100, seed=0)
+    result = rk.run(agent, rk.Task(Corridor(), deterministic=True), episodes=100, seed=0)
     limits = " ".join(event.message for event in result.events if event.kind == "limit")
     assert "max_places=25" in limits and "300 inputs" in limits
     assert agent.learner.core.store.pairs < 320

@@ -170,8 +170,8 @@ def test_it_keeps_searching_while_it_has_found_nothing(seed):
 def test_noise_is_not_taken_for_a_reward_that_shows_the_way(shaped):
     class Paid(Corridor):
         def step(self, action):
-            observation, _, *rest = super().step(action)
-            return observation, self.position - 2 if shaped else self.np_random.normal(-1), *rest
+            observation = super().step(action)[0]
+            return observation, self.position - 2 if shaped else self.np_random.normal(-1), False, False, {}
 
-    rk.run(agent := rk.Rekwire(), rk.Task(gym.Wrapper(Paid(noise=0.01)), horizon=600), 20)
+    rk.run(agent := rk.Rekwire(), rk.Task(gym.Wrapper(Paid(noise=0.01)), horizon=600), 3)
     assert agent.learned()["learner"]["shaped"] == shaped

@@ -286,7 +286,6 @@ def test_the_bad_step_is_not_learned():
         (rk.Rekwire(Linear(norm_bound=1.0), rk.features.Tiles(1000, 8)), "MountainCar-v0"),
         (rk.ClassicRekwire(Linear(), rk.features.Fourier(100)), "MountainCar-v0"),
         (rk.Rekwire(Linear(), share_stages=False), rk.Task(DeepSea(40), horizon=50_000)),
-        (rk.DelayedQ(), Walk(gym.spaces.Discrete(10**7), horizon=10**5)),
     ],
 )
 def test_too_much_memory(agent, task):

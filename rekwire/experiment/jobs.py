@@ -81,10 +81,10 @@ class Job:
             raise InterruptedError("a signal came before this run began; the same call carries on")
         gym.registry.update(self.specs)
         agent, given, folder = copied(self.agent), copied(self.task), self.folder
-        task, options = make_task(given), dict(self.options, logdir=folder, resume=bool(folder))
-        options |= {"evaluate_on": given} if callable(given) and options["evaluate_every"] else {}
+        task, options = make_task(given), dict(self.options)
+        options["evaluate_on"] = given if callable(given) and options["evaluate_every"] else None
         with threadpool_limits(1):
-            result = run(agent, task, seed=self.seed, progress=False, **options)
+            result = run(agent, task, seed=self.seed, logdir=folder, resume=bool(folder), progress=False, **options)
         if folder:
             try:
                 with locked(folder):

@@ -202,6 +202,8 @@ class Problem:
     def restore(self, fields: Fields, rows: int) -> None:
         self.weaken(deterministic=fields.get("deterministic", bool), reward_noise=fields.get("reward_noise", float))
         vars(self).update({name: fields.get(name, bool) for name in FLAGS}, chosen=fields.get("chosen", str | None))
+        if self.chosen not in (None, "Tabular", "Forest", "Kernel"):
+            raise fields.refusal("chosen", f"is {self.chosen!r}, which is no regressor")
         self.clear(rows)
         self.store.restore(fields.group("transitions"))
         if self.design:

@@ -138,7 +138,8 @@ class InducingRidge:
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         """While nothing has been found, search more finely: ``reach`` scales the distance that evidence carries."""
         data = self.data
-        assert data.problem is not None
+        if not (data.problem and data.transitions):
+            return {}
         facts = data.problem.facts
         flat = np.ptp(expected, axis=1).max() < FLAT * max(map(abs, (data.problem.seen or facts).reward_range))
         if not (flat and expected[0].max() < facts.caps()[1] - facts.spans()[0] / 10):

@@ -75,6 +75,8 @@ class AdaptiveKernel(BatchRegressor):
 class Solver(ByNeighbours):
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         """Also stretch the directions along which values vary."""
+        if not self.data.transitions:
+            return {}
         memory, states, (fewest, most) = super().adapt(values, expected), states_of(self.data), GRADIENT_SAMPLES
         early_middle_late = values[[0, len(values) // 2, len(values) * 7 // 8]]
         relevance = self.basis.relevance([early_middle_late], states[:: len(states) // most + 1])
