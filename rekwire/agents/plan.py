@@ -7,6 +7,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown, require_memory
 from rekwire._core.learner import GREEDY, LOWER, OPTIMISTIC, UPPER
+from rekwire._core.masks import BACKUPS, Masks
 from rekwire._core.native import Part, inlined, jit
 from rekwire._core.rows import FIRST_ROW
 from rekwire._core.store import Transitions
@@ -29,6 +30,7 @@ class Plan(Part):
     answers: Answers  # scratch space, for one stage
     calibration: Calibration
     store: Transitions
+    masks: Masks
     values: Floats  # [stage, column], where the fit says which state a column is
     expected: Floats  # the same without optimism, which fades toward it; or empty
     policy: Any  # [stage, column, action]: the actions that the greedy policy may take; or empty
@@ -82,7 +84,7 @@ class Plan(Part):
         self.answers, self.values = Answers(64, problem.space.actions), np.zeros((len(self.caps), 1))
         self.expected, self.policy = np.zeros((0, 0)), np.zeros((0, 0, 0), bool)
         self.choices, self.stand_ins = np.zeros((0, facts.horizon), np.int32), np.zeros((0, 0), np.int64)
-        self.unit = problem.reward_size()
+        self.masks, self.unit = problem.masks, problem.reward_size()
         self.unvalued = self.floors if view in (GREEDY, LOWER) else self.caps
         if self.looped and problem.calibrated:  # Its passes are too short to forget a start that is far off.
             self.unvalued = np.zeros(2)
@@ -188,6 +190,15 @@ class Plan(Part):
         """What a λ loses where the data are a log's. Nobody went back to check its lucky labels, or its guesses."""
         unlucky = min(max(room, 0.0), self.unit + 2 * scatter) * UNLUCKY / (UNLUCKY + evidence)
         return max(unlucky, room * max(1 - evidence / self.support, 0.0) ** 2)
+
+    @jit
+    def hide_masked(self, stage: int) -> None:
+        """Keep masked actions out of the V of a pass."""
+        answers, stand_ins = self.answers, self.stand_ins
+        for index in range(answers.size if len(self.masks.shown) else 0):
+            row = answers.rows[index]
+            row = stand_ins[(stage - 1) % len(stand_ins), row] if len(stand_ins) else row
+            self.masks.hide(row, answers.values[index], BACKUPS)
 
     @jit
     def settle(self, stage: int) -> bool:

@@ -18,6 +18,7 @@ class Reach(Part):
     lasts: Ints
     found: int
     layered: bool
+    breadth: float  # the rows found, for each step that the farthest is away
 
     def __init__(self, rows: int) -> None:
         self.rows, self.versions, self.firsts, self.lasts = (np.zeros(rows, np.int64) for _ in range(4))
@@ -52,7 +53,7 @@ class Reach(Part):
             # If every transition leads one step further from the root, a row can be met at one stage only.
             versions[rows[index]], self.lasts[rows[index]] = version, firsts[rows[index]] if layered else horizon
             choices[rows[index]] = 0
-        self.found, self.layered = found, layered
+        self.found, self.layered, self.breadth = found, layered, found / (firsts[rows[found - 1]] - stage + 1)
 
     @jit
     def select(self, stage: int, answers: Answers) -> None:

@@ -28,6 +28,7 @@ from rekwire.regressors.alarm import Alarm
 from rekwire.regressors.calibration import Calibration
 
 GROWTH = 1.25  # Optimism grows, and any news is worth a pass, when the episodes have grown by this factor.
+BROAD = 50  # Where more states than this lie at each distance, news has not far to travel, and passes get less.
 ADVANCE = 10  # Passes may run this many episodes ahead of the steps that pay for them.
 
 
@@ -157,7 +158,7 @@ class Relabelling(Core):
             else:
                 fit.estimate(stage, plan.values, plan.answers)
                 self.appraise(plan, stage, True)
-                self.hide_masked(plan, stage)
+                plan.hide_masked(stage)
                 steady = plan.settle(stage) and searched and not self.reach.layered
                 work += plan.answers.size
         fit.relabel(first, plan.values)
@@ -172,7 +173,7 @@ class Relabelling(Core):
             fit.select(0, plan.answers)
             fit.estimate(0, plan.values, plan.answers)
             self.appraise(plan, 0, plan.deep)
-            self.hide_masked(plan, 0)
+            plan.hide_masked(0)
             work += plan.answers.size
             if plan.settle(0):
                 break
@@ -199,15 +200,6 @@ class Relabelling(Core):
         self.appraise(plan, stage, hopeful)
         if len(self.masks.shown):
             self.masks.hide(row, plan.answers.values[0], BACKUPS)
-
-    @jit
-    def hide_masked(self, plan: Plan, stage: int) -> None:
-        """Keep masked actions out of the V of a pass."""
-        answers, stand_ins = plan.answers, plan.stand_ins
-        for index in range(answers.size if len(self.masks.shown) else 0):
-            row = answers.rows[index]
-            row = stand_ins[(stage - 1) % len(stand_ins), row] if len(stand_ins) else row
-            self.masks.hide(row, answers.values[index], BACKUPS)
 
     @jit
     def remask(self, row: int) -> None:
@@ -248,7 +240,8 @@ class Relabelling(Core):
         self.fit.add(fitted, row, action, reward, successor, plan.values)
         if self.local and self.optimism.strict:  # Only a pair that becomes known changes V.
             self.ask(plan, self.fit, fitted, row, True)
-            self.news += new and plan.answers.known[0, action]
+            # Under the count rule, a state is worth the cap until its last action is known.
+            self.news += new and plan.answers.known[0, plan.best(0) if self.frugal else action]
         elif new or not plan.exact:
             self.news += (1 if new or not plan.generalizes else 1e-9) / max(1 + evidence, store.count[pair])
         if self.news >= self.stale_after:
@@ -303,7 +296,7 @@ class Relabelling(Core):
         if self.searches:
             self.plan.answers.reserve(self.store.rows)
             self.reach.search(self.store, self.version, stage, row, self.horizon, self.plan.choices)
-            work = self.backward_pass(self.plan, self.fit, stage, True)
+            work = self.backward_pass(self.plan, self.fit, stage, True) * max(self.reach.breadth / BROAD, 1.0)
         else:
             work = self.solve(self.plan, self.fit)
             self.valued[: self.store.rows] = True

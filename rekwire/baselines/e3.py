@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
-from rekwire._core.fields import Views, named, views
+from rekwire._core.fields import Views, named
 from rekwire._core.learner import OPTIMISTIC, Learner
 from rekwire._core.ledger import Ledger
 from rekwire._core.masks import ACTING
@@ -77,7 +77,7 @@ class ExploreOrExploit(CountingModel):
             self.updates = int(states.sum())
 
     def progress(self) -> Views:
-        return super().progress() | named("escape", views(self.escape, "q", first=self.store.rows))
+        return super().progress() | named("escape", self.escape.views(self.store.rows))
 
     def values(self, view: int, row: int, stages: range) -> Floats:
         if view != OPTIMISTIC:

@@ -135,7 +135,7 @@ class CountingModel(Core):
         return q[None].repeat(len(stages), axis=0)
 
     def progress(self) -> Views:
-        return views(self, "updates") | views(self.planner, "q", first=self.store.rows)
+        return views(self, "updates") | self.planner.views(self.store.rows)
 
     def state(self) -> dict[str, Any]:
         return {"transitions": self.store.state()} | self.progress()

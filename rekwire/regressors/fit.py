@@ -69,6 +69,13 @@ class Answers(Part):
             pair = store.next_pair[pair]
 
     @jit
+    def select_columns(self, size: int) -> None:
+        """List that many anchors."""
+        self.size = size
+        for index in range(size):
+            self.rows[index] = FIRST_ROW + index
+
+    @jit
     def fill(self, centres: Floats, widths: Floats, evidence: Floats, coverages: Floats, deviation: float) -> bool:
         """Take answers from arrays. Returns whether they are all numbers."""
         fine, self.size = True, len(centres)

@@ -145,8 +145,7 @@ class Refitted(Fit):
         if not self.anchored:
             answers.select(self.store, stage)
         else:
-            answers.size = self.anchors(stage - 1).shape[0]
-            answers.rows[: answers.size] = np.arange(FIRST_ROW, FIRST_ROW + answers.size)
+            answers.select_columns(self.anchors(stage - 1).shape[0])
 
     def relabel(self, stage: int, values: Floats) -> None:
         layer = stage % len(self.solvers)

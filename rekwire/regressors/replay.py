@@ -11,7 +11,7 @@ from rekwire._core.basics import Floats
 from rekwire._core.fields import Fields, Views
 from rekwire._core.rows import VISITOR
 from rekwire.regressors.calibration import Calibration
-from rekwire.regressors.fit import PLUG_IN_PREMISE, UNSOUND, Fit
+from rekwire.regressors.fit import PLUG_IN_PREMISE, UNSOUND, Answers, Fit
 from rekwire.regressors.problem import Problem
 from rekwire.regressors.protocol import ask, ask_estimate, ask_evidence
 
@@ -22,6 +22,8 @@ Answer = tuple[float, float, float, float, float]
 
 class Replay(Fit):
     """The copies, each a function of the log and of V. They are trained only when they are asked.
+
+    Where a regressor has only ``predict`` and ``update``, stages whose labels are the same share one copy.
 
     A regressor with ``evidence`` also has a *gauge*: a copy that gives every input the same label, which shows how
     far it shrinks. While the gauge shows that only the sum of an input's labels matters, repeats are *merged*. One
@@ -52,6 +54,9 @@ class Replay(Fit):
         self.merged_at = np.array(0)
         self.trained = np.full(horizon, self.store.logged)  # how much of the log each stage's copy has had
         self.scatters, self.labelled_by = np.zeros(horizon), dict[int, bytes]()
+        self.like = np.arange(horizon)  # the stage whose copy serves each
+        self.shares = problem.shared and problem.relabelled and not (self.eager or hasattr(regressor, "configure"))
+        self.filled: Any = None  # what the answers at hand are for
         self.copies, self.answers = dict[int, Any](), dict[int, dict[tuple[int, int], Answer]]()
 
     def blank(self, stage: int) -> Any:
@@ -75,15 +80,29 @@ class Replay(Fit):
         return False
 
     def relabel(self, stage: int, values: Floats) -> None:
-        onward = values[stage + 1, : self.store.rows].tobytes()
+        alike = self.shares and stage + 2 < len(values) and np.array_equal(values[stage + 1], values[stage + 2])
+        self.like[stage], self.filled = (self.like[stage + 1], self.filled) if alike else (stage, None)
+        onward = b"" if alike else values[stage + 1, : self.store.rows].tobytes()
         if self.labelled_by.get(stage) != onward:
             self.labelled_by[stage], self.trained[stage] = onward, self.store.logged
             self.copies.pop(stage, None)
             self.answers.pop(stage, None)
+        if alike:
+            self.scatters[stage] = self.scatters[stage + 1]
+            return
         pairs = self.store.pairs_in(stage % self.store.layers)
         self.scatters[stage] = self.store.labels(pairs, values, stage, np.empty(len(pairs)))
 
+    def estimate(self, stage: int, values: Floats, answers: Answers) -> None:
+        wanted = self.like[stage], self.store.logged, answers.size, id(answers)
+        if not (self.shares and answers.size > 1 and wanted == self.filled):
+            super().estimate(stage, values, answers)
+        if self.shares:  # A known answer is within this stage's ε, whichever stage's copy gave it.
+            self.filled, widths = wanted, answers.widths[: answers.size]
+            widths[widths < math.inf] = self.epsilons[stage]
+
     def answer(self, stage: int, row: int, action: int, values: Floats) -> Answer:
+        stage = self.like[stage]
         if self.trained[stage] < self.store.logged and not self._may_lag(stage, row, action, values):
             self._train(self._copy(stage, values), stage, self.trained[stage], self.store.logged, values)
             self.trained[stage] = self.store.logged
@@ -181,14 +200,15 @@ class Replay(Fit):
     def budgets(self) -> Any:
         if not hasattr(self.regressor, "budget"):
             return None
-        return [self.copies.get(stage, self.blank(stage)).budget for stage in range(len(self.stages))]
+        return [self.copies.get(stage, self.blank(stage)).budget for stage in self.like]
 
     def progress(self) -> Views:
-        return {"merges": self.merges, "merged_at": self.merged_at, "trained": self.trained, "scatters": self.scatters}
+        return {name: getattr(self, name) for name in ("merges", "merged_at", "trained", "scatters", "like")}
 
     def resume(self, fields: Fields, values: Floats) -> None:
         super().resume(fields, values)
         fields.array("trained", (None,), np.int64, self.store.logged + 1)
+        fields.array("like", (None,), np.int64, len(self.like))
         fields.array("merged_at", (), np.int64, self.trained.min() + 1)
         if self.gauge:
             self.gauge.catch_up(int(self.merged_at))

@@ -77,7 +77,10 @@ def _baseline(old: Fields, rows: int, actions: int) -> dict[str, Any]:
     if kind in ("CountingModel", "ExploreOrExploit"):
         fields["transitions"] = Records.of_store(old.group("store"), rows, actions).store()
         planners = {"q": "planner"} | ({"escape_q": "escape"} if kind == "ExploreOrExploit" else {})
-        return fields | {name: head(old.group(each), "q", rows, actions) for name, each in planners.items()}
+        for name, each in planners.items():
+            fields[name] = head(old.group(each), "q", rows, actions)
+            fields[name.replace("q", "values")] = np.zeros(rows)  # The next plan works them out again.
+        return fields
     fields |= {"q": head(old, "q", rows, None, actions), "tried": head(old, "tried", rows, None, actions, dtype=bool)}
     if kind == "DelayedUpdates":
         fields |= {name: old.get(name) for name in ("time", "last_change")}

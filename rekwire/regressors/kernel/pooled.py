@@ -156,9 +156,7 @@ class PooledFit(Fit):
 
     @jit
     def select(self, stage: int, answers: Answers) -> None:
-        answers.size = len(self.offsets)
-        for point in range(answers.size):
-            answers.rows[point] = FIRST_ROW + point
+        answers.select_columns(len(self.offsets))
 
     @jit
     def relabel(self, stage: int, values: Floats) -> None:

@@ -252,7 +252,7 @@ class TableFit(Fit):
             raise ValueError(f"it has met more than cells={self.pairs} pairs; pass the true number, or leave it unset")
 
     def cost(self, states: float) -> float:
-        if self.frugal:  # The count rule with the cap is R-MAX, which by definition acts on an exact plan.
+        if self.frugal and not self.heuristic:  # The bound on episodes is for an exact plan.
             return 0.0
         outcomes = self.store.outcomes / max(self.store.pairs, 1)
         return states * self.store.actions * (PAIR_WORK + outcomes) / BACKUPS_PER_STEP
