@@ -77,8 +77,8 @@ def test_pooled_moments_solve_ridge_regression_with_a_shared_part():
     basis, values = Basis(states, Metric(np.zeros(2), np.ones(2)), size, None, 0.0, 1e-3, 0.3), rng.normal(3, 1, size)
     moments = Moments(basis, 2, 0.5)
     for half in np.split(np.arange(count), 2):
-        moments.add(states, half, actions[half], rewards[half], ends[half], weights[half])
-    gain, doubts = moments.solve(ridge)
+        moments.add(states, half, actions[half], rewards[half], ends[half], weights[half], map)
+    gain, doubts = moments.solve(ridge, map)
 
     level, features, at_points = values.mean(), basis.features(states).T.astype(float), basis.at_points.T
     shape = basis.whitener @ (values - level)

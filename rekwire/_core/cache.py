@@ -29,8 +29,8 @@ def is_ours(definition: Any) -> bool:
 class DiskCache(caching.NullCache):
     """What a numba dispatcher asks before it compiles, and tells afterwards."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.folder = function, _folder()
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.function, self.options, self.folder = function, sorted(options), _folder()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
@@ -56,7 +56,8 @@ class DiskCache(caching.NullCache):
         arguments = sigutils.normalize_signature(signature)[0]
         if not (self.folder and is_ours(self.function) and all(getattr(kind, "ours", True) for kind in arguments)):
             return None
-        key = repr((self.function.__module__, [kind.name for kind in arguments], context.codegen().magic_tuple()))
+        names = [kind.name for kind in arguments]
+        key = repr((self.function.__module__, names, self.options, context.codegen().magic_tuple()))
         return self.folder / f"{self.function.__qualname__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.nbc"
 
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from functools import cache, partial
 from types import MethodType
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import numba
 from llvmlite import ir
@@ -36,7 +36,7 @@ OBJECT_WORD, STAMP_WORD, FIRST_FIELD_WORD = range(3)  # A block opens with its o
 def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
     """A dispatcher that compiles ``function`` on first use, or loads it from the cache."""
     dispatcher = numba.njit(function, **OPTIONS | {"_nrt": True} | options)
-    dispatcher._cache = DiskCache(function)
+    dispatcher._cache = DiskCache(function, options)
     return dispatcher
 
 
@@ -52,6 +52,14 @@ def _scalar_type(function: Any, annotation: Any) -> Any:
     """numba's type for a number that ``function`` takes or returns, and ``None`` for anything else."""
     annotation = resolved(annotation, function.__globals__)
     return SCALARS.get(getattr(annotation, "__metadata__", [annotation])[0])
+
+
+def _result_type(function: Any) -> Any:
+    """numba's type for what ``function`` is annotated to return: a number, a tuple of one kind of them, or nothing."""
+    annotation = inspect.signature(function).return_annotation
+    if get_origin(annotation) is tuple:
+        return types.UniTuple(SCALARS[get_args(annotation)[0]], len(get_args(annotation)))
+    return _scalar_type(function, annotation) or types.none
 
 
 class PartType(types.Type):
@@ -81,8 +89,8 @@ register_model(PartType)(models.OpaqueModel)
 class Method:
     """A part's method, which is compiled for each type of part that has one, and interpreted for the rest."""
 
-    def __init__(self, function: Callable[..., Any], inlined: bool = False) -> None:
-        self.function, self.inlined = function, inlined
+    def __init__(self, function: Callable[..., Any], inlined: bool = False, deferred: bool = False) -> None:
+        self.function, self.inlined, self.deferred = function, inlined, deferred
         self.__doc__ = function.__doc__
         self.callees: dict[tuple[Any, ...], Any] = {}
         self.entries: dict[int, Callable[..., Any]] = {}
@@ -101,6 +109,15 @@ class Method:
                 cpu_target.typing_context, context, self.function, arguments, None, flags, {}, library
             )
         return self.callees[arguments]
+
+    def address(self, *arguments: Any) -> int:
+        """Where the machine code of a deferred method is, which its first call asks for."""
+        if arguments not in self.callees:
+            dispatcher = compile_lazily(self.function, **METHOD_OPTIONS, no_cpython_wrapper=True)
+            dispatcher.compile(_result_type(self.function)(*arguments))
+            self.callees[arguments] = dispatcher.overloads[arguments]
+        compiled = self.callees[arguments]
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
     def entry(self, kind: PartType) -> Callable[..., Any]:
         """What Python calls. A method that takes only numbers skips numba's dispatch, which is half of a call."""
@@ -159,10 +176,10 @@ class _Attributes(templates.AttributeTemplate):
             def generic(self, args: Any, kws: Any) -> Any:
                 # One version of each method is compiled, whatever kind of integer it is given.
                 args = tuple(types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args)
-                if isinstance(method, Method):
+                if isinstance(method, Method) and not method.deferred:
                     result = method.callee(kind, *args).signature.return_type
                 else:
-                    result = _scalar_type(method, inspect.signature(method).return_annotation) or types.none
+                    result = _result_type(getattr(method, "function", method))
                 return templates.signature(result, *args, recvr=kind)
 
         return types.BoundFunction(Call, kind)
@@ -203,10 +220,34 @@ def _call(name: str, context: Any, builder: Any, signature: Any, args: Any) -> A
     method = inspect.getattr_static(kind.cls, name)
     if not isinstance(method, Method):
         return _call_python(name, context, builder, signature, args)
+    if method.deferred:
+        return _call_deferred(name, context, builder, signature, args)
     callee = method.callee(*signature.args)
     result = context.call_internal(builder, callee.fndesc, callee.signature, args)
     context.add_linking_libs([callee.library])
     return imputils.impl_ret_new_ref(context, builder, signature.return_type, result)
+
+
+def _call_deferred(name: str, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Call through a pointer, which Python fills in the first time."""
+    api, convention = context.get_python_api(builder), context.call_conv
+    pointer = convention.get_function_type(signature.return_type, signature.args).as_pointer()
+    slot = ir.GlobalVariable(builder.module, cgutils.voidptr_t, builder.module.get_unique_name(name))
+    slot.linkage, slot.initializer = "internal", cgutils.voidptr_t(None)
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
+        part = builder.load(_slot(context, builder, args[0], OBJECT_WORD, types.pyobject))
+        kinds = api.unserialize(api.serialize_object((name, *signature.args)))
+        address = api.call_method(part, "_address_of", [kinds])
+        api.decref(kinds)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
+            convention.return_exc(builder)
+        builder.store(api.long_as_voidptr(address), slot)
+        api.decref(address)
+    function = builder.bitcast(builder.load(slot), pointer)
+    status, result = convention.call_function(builder, function, signature.return_type, signature.args, args)
+    with cgutils.if_unlikely(builder, status.is_error):
+        convention.return_status_propagate(builder, status)
+    return result
 
 
 def _call_python(name: str, context: Any, builder: Any, signature: Any, args: Any) -> Any:

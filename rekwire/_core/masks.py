@@ -11,7 +11,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, as_array, grown
 from rekwire._core.fields import Fields
-from rekwire._core.native import Part, inlined, jit
+from rekwire._core.native import Part, deferred, inlined, jit
 
 ACTING, BACKUPS = 1, 2  # An action is masked for either if its level is at least that.
 SAME, FIRST, DIFFERENT = range(3)  # what a mask is, beside those before it
@@ -52,7 +52,7 @@ class Masks(Part):
         """Whether the task has masks, and this row's is not known yet."""
         return len(self.shown) > 0 and not (row < len(self.shown) and self.shown[row])
 
-    @jit
+    @deferred
     def hide(self, row: int, values: Floats, purpose: int) -> None:
         """Make the masked actions worth −∞."""
         for action in range(len(values)):

@@ -57,6 +57,11 @@ def inlined(method: Function) -> Function:
     return cast(Function, Method(method, inlined=True))
 
 
+def deferred(method: Function) -> Function:
+    """Compile a method only when it is first called, for what many runs never need. It cannot be inlined."""
+    return cast(Function, Method(method, deferred=True))
+
+
 class Part(Saved):
     """An object that compiled code can use. Subclasses annotate the public attributes that it may see."""
 
@@ -126,6 +131,9 @@ class Part(Saved):
     def compiled(self) -> bool:
         """Whether this part's ``@jit`` methods run compiled."""
         return self._numba_type_ is not None and not numba.config.DISABLE_JIT
+
+    def _address_of(self, name: str, *kinds: Any) -> int:
+        return inspect.getattr_static(type(self), name).address(*kinds)
 
     def _retype(self, name: str, kind: Any) -> None:
         kinds = self.__dict__["_kinds"]

@@ -13,7 +13,7 @@ from rekwire._core.basics import Floats, Ints
 from rekwire._core.fields import Fields
 from rekwire._core.learner import KNOWN, Budgets, CompiledLearner, Inspectable
 from rekwire._core.masks import DIFFERENT, SAME, Masks, masked
-from rekwire._core.native import jit
+from rekwire._core.native import inlined, jit
 from rekwire.spaces import Space, State
 
 if TYPE_CHECKING:
@@ -94,11 +94,11 @@ class Rows(CompiledLearner):
     def restrict(self, state: State, mask: Any) -> bool:
         return self.core.restrict(self.row(state), mask)
 
-    @jit
+    @inlined
     def choose(self, stage: int, state: State) -> int:
         return self.core.choose(stage, self.row(state))
 
-    @jit
+    @inlined
     def learn(self, stage: int, state: State, action: int, reward: float, successor: State, terminated: bool) -> bool:
         row = self.row(state)
         return self.core.learn(stage, row, action, reward, ENDED if terminated else self.row(successor))

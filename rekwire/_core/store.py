@@ -75,7 +75,7 @@ class Transitions(Part):
     def pair(self, stage: int, row: int, action: int) -> int:
         return self.pair_at[self.layer_of(stage), row, action]
 
-    @jit
+    @inlined
     def record(self, stage: int, row: int, action: int, reward: float, successor: int, weight: float) -> int:
         """Add a transition, ``weight`` times over, and return its outcome."""
         pair = self.pair(stage, row, action)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rekwire._core.basics import Ints
 from rekwire._core.fields import Views, views
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, deferred, jit
 from rekwire._core.store import Transitions
 
 SLOTS = 2**15  # for each guess; pairs that collide only lose a comparison
@@ -38,7 +38,7 @@ class Aliasing(Part):
         self.store, self.guesses = store, np.zeros((4, SLOTS * active), np.int32)
         self.visits, (self.wins, self.losses) = np.zeros(SLOTS * active, np.int64), np.zeros((2, 2), np.int64)
 
-    @jit
+    @deferred
     def see(self, stage: int, pair: int, outcome: int) -> None:
         self.episode += stage == 0
         by_past = self.swap(SAME_PAST, self.previous * (stage > 0), pair, outcome)
@@ -65,12 +65,12 @@ class Aliasing(Part):
             self.wins[against] += guess == outcome
             self.losses[against] += rival == outcome
 
-    @jit
+    @deferred
     def leads(self, by: float) -> bool:
         """Whether the past beats the latest outcome by that much, and likely beats the stage."""
         return self.lead(LATEST) > by and self.lead(SAME_STAGE) > LIKELY
 
-    @jit
+    @deferred
     def pleads(self) -> bool:
         """Whether an alarm should wait for more evidence. One episode spent in a loop looks like a change."""
         if not self.heard_by and self.lead(SAME_STAGE) > LIKELY:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Views, named, views
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, deferred, inlined, jit
 from rekwire._core.rows import ENDED
 from rekwire._core.store import Transitions
 from rekwire.agents.aliasing import LIKELY, SURE, Aliasing
@@ -97,7 +97,7 @@ class Premises(Part):
         due = self.probing and int(PROBE_RATE * math.sqrt(episodes)) > int(PROBE_RATE * math.sqrt(episodes - 1))
         self.probe_from = int(episodes * GOLDEN % 1 * (self.longest + 1)) if due else self.horizon
 
-    @jit
+    @deferred
     def probe(self, stage: int, row: int, action: int, values: Floats) -> int:
         """The action to take in place of ``action``, which is that one unless a probe is due. −∞ is masked."""
         store, band = self.store, stage * self.tries.shape[1] // self.horizon
@@ -133,7 +133,7 @@ class Premises(Part):
             self.reward_noise == 0 and abs(reward - store.reward[pair] / store.count[pair]) > self.tolerance
         )
 
-    @jit
+    @inlined
     def check(self, stage: int, pair: int, outcome: int, reward: float) -> int:
         """Take the transition just recorded, and return ``FINE`` or a finding."""
         store = self.store
@@ -176,7 +176,7 @@ class Premises(Part):
             return FINE
         return DECLINING if finding and store.layers == 1 and self.declines(pair) else finding
 
-    @jit
+    @deferred
     def declines(self, pair: int) -> bool:
         """Whether the pair always ends the episode, with a gain that is under half as much at late stages."""
         store, late, paid_late = self.store, self.pairs[pair, LATE], self.pairs[pair, LATE_REWARD]

@@ -8,7 +8,7 @@ path, where the averages are right. And both ways of acting get out of a loop th
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
-from rekwire._core.native import Part, inlined, jit
+from rekwire._core.native import Part, deferred, inlined, jit
 from rekwire.agents.audit import GOLDEN
 from rekwire.agents.plan import Plan
 
@@ -42,7 +42,7 @@ class Loops(Part):
         """Whether loops are a danger at all."""
         return self.returns > RARE * self.steps
 
-    @jit
+    @deferred
     def escape(self, plan: Plan, row: int, episode: int, lot: int) -> int:
         """The best of the actions at hand, each marked down for having led back here."""
         values, repeats = plan.answers.values[0], self.repeats[row]

@@ -8,7 +8,7 @@ import numpy as np
 from rekwire._core.basics import Floats, Ints, grown, require_memory
 from rekwire._core.learner import GREEDY, LOWER, OPTIMISTIC, UPPER
 from rekwire._core.masks import BACKUPS, Masks
-from rekwire._core.native import Part, inlined, jit
+from rekwire._core.native import Part, deferred, inlined, jit
 from rekwire._core.rows import FIRST_ROW
 from rekwire._core.store import Transitions
 from rekwire.regressors.calibration import Calibration
@@ -139,7 +139,7 @@ class Plan(Part):
                 untried = not known[at] and value == cap and (lure == 0 or evidence[at] <= 0)
                 values[at] = cap + lure if untried else value - toll
 
-    @jit
+    @deferred
     def value_plainly(self, stage: int) -> None:
         """Every action is worth its prediction, λ or not."""
         answers = self.answers
@@ -147,14 +147,14 @@ class Plan(Part):
             for action in range(answers.known.shape[1]):
                 answers.values[index, action] = self.prediction(stage, answers.means[index, action])
 
-    @jit
+    @deferred
     def onward(self, stage: int, row: int, action: int, value: float) -> float:
         """The way to an untried action, at a cost that cannot add up to ε, is a tie. So the nearest wins."""
         successor = self.store.successor[self.store.first[self.store.pair(stage, row, action)]]
         onward = self.values[stage + 1, successor]
         return onward if self.caps[stage] < onward <= self.caps[stage] + self.lure else value
 
-    @jit
+    @deferred
     def value_otherwise(self, stage: int) -> None:
         """The bounds, or the greedy estimates, which lean away from thin evidence."""
         answers, floor = self.answers, self.action_floors[stage]
@@ -191,11 +191,11 @@ class Plan(Part):
         unlucky = min(max(room, 0.0), self.unit + 2 * scatter) * UNLUCKY / (UNLUCKY + evidence)
         return max(unlucky, room * max(1 - evidence / self.support, 0.0) ** 2)
 
-    @jit
+    @deferred
     def hide_masked(self, stage: int) -> None:
         """Keep masked actions out of the V of a pass."""
         answers, stand_ins = self.answers, self.stand_ins
-        for index in range(answers.size if len(self.masks.shown) else 0):
+        for index in range(answers.size):
             row = answers.rows[index]
             row = stand_ins[(stage - 1) % len(stand_ins), row] if len(stand_ins) else row
             self.masks.hide(row, answers.values[index], BACKUPS)
@@ -228,7 +228,7 @@ class Plan(Part):
             value = min(value, self.caps[stage])
         return self.discount * (max(value, self.floors[stage]) if self.kind != GREEDY or self.generalizes else value)
 
-    @jit
+    @deferred
     def follow_policy(self, stage: int, index: int, most: float) -> float:
         """A greedy plan marks its actions, and the lower bound takes their least, as rounding may tip a tie."""
         values, taken, least = self.answers.values[index], self.policy[stage, self.answers.rows[index]], math.inf

@@ -52,7 +52,8 @@ class Reach(Part):
         for index in range(found):
             # If every transition leads one step further from the root, a row can be met at one stage only.
             versions[rows[index]], self.lasts[rows[index]] = version, firsts[rows[index]] if layered else horizon
-            choices[rows[index]] = 0
+            for later in range(choices.shape[1]):
+                choices[rows[index], later] = 0
         self.found, self.layered, self.breadth = found, layered, found / (firsts[rows[found - 1]] - stage + 1)
 
     @jit

@@ -14,7 +14,7 @@ from typing import Any
 from rekwire._core.basics import Floats
 from rekwire._core.learner import GREEDY, OPTIMISTIC
 from rekwire._core.masks import ACTING, BACKUPS
-from rekwire._core.native import inlined, jit
+from rekwire._core.native import deferred, inlined, jit
 from rekwire._core.random import Random
 from rekwire._core.rows import ENDED, Core
 from rekwire._core.store import Transitions
@@ -84,7 +84,7 @@ class Relabelling(Core):
     aliased: bool  # whether observations hide state
     loops: Loops
 
-    @jit
+    @inlined
     def choose(self, stage: int, row: int) -> int:
         """Bring V up to date if that is due, and act greedily on the optimistic values."""
         plan, masks, fitted = self.plan, self.masks, self.fitted(stage)
@@ -109,7 +109,7 @@ class Relabelling(Core):
             plan.choices[row, stage] = action + 1
         return self.premises.probe(stage, row, action, plan.answers.values[0]) if self.premises.probing else action
 
-    @jit
+    @inlined
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         """Store the transition, and test the regressor's answer against it. Returns whether that was λ."""
         plan, answers, fitted = self.plan, self.plan.answers, self.fitted(stage)
@@ -158,7 +158,8 @@ class Relabelling(Core):
             else:
                 fit.estimate(stage, plan.values, plan.answers)
                 self.appraise(plan, stage, True)
-                plan.hide_masked(stage)
+                if len(self.masks.shown):
+                    plan.hide_masked(stage)
                 steady = plan.settle(stage) and searched and not self.reach.layered
                 work += plan.answers.size
         fit.relabel(first, plan.values)
@@ -173,7 +174,8 @@ class Relabelling(Core):
             fit.select(0, plan.answers)
             fit.estimate(0, plan.values, plan.answers)
             self.appraise(plan, 0, plan.deep)
-            plan.hide_masked(0)
+            if len(self.masks.shown):
+                plan.hide_masked(0)
             work += plan.answers.size
             if plan.settle(0):
                 break
@@ -215,7 +217,7 @@ class Relabelling(Core):
         """The stage whose regressor serves this one."""
         return 0 if self.plan.looped else stage
 
-    @jit
+    @deferred
     def state_value(self, stage: int, row: int) -> float:
         """V as the regressors now give it."""
         plan = self.plan
@@ -248,14 +250,14 @@ class Relabelling(Core):
             self.news, self.version = 0.0, self.version + 1
         return self.premises.check(stage, pair, outcome, reward) if self.audits_facts else FINE
 
-    @jit
+    @deferred
     def misses(self, stage: int, reward: float, successor: int, centre: float, bounded: bool) -> bool:
         """Whether a prediction is further than ε from its label. Only a declared range that stands may clip that."""
         plan, label = self.plan, reward + self.state_value(stage + 1, successor)
         error = (plan.prediction(stage, label) if bounded else label) - plan.prediction(stage, centre)
         return abs(error) > plan.epsilons[stage] + self.allowance
 
-    @jit
+    @deferred
     def refutes(self, stage: int, reward: float, successor: int, centre: float, width: float) -> bool:
         """Test an interval against its label. V(s′) may be as of the last pass or as of now: the nearer counts."""
         residual = reward + self.plan.values[stage + 1, successor] - centre if self.online else math.inf

@@ -11,7 +11,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, finite_number
 from rekwire._core.masks import as_mask
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, inlined, jit
 from rekwire._core.random import Random
 from rekwire.envs.model import alias_tables
 from rekwire.spaces import State
@@ -60,7 +60,7 @@ class Simulator(Part):
         counts = rng.multinomial(resets, self.start_chances)
         return self.starts[counts > 0].tolist(), counts[counts > 0]
 
-    @jit
+    @inlined
     def step(self, state: int, action: int) -> tuple[int, float, bool, bool]:
         pair = state * self.actions + action
         first = self.offsets[pair]

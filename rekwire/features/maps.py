@@ -38,7 +38,8 @@ class Observation(StateFeatures):
         self.norm = norm if 0 < norm < math.inf else None
 
     def encode(self, state: State) -> tuple[None, Floats]:
-        return None, np.append(self.space.vector(state), [1.0] * self.bias)
+        vector = self.space.vector(state)
+        return None, np.append(vector, 1.0) if self.bias else vector
 
 
 class Grid(BoxFeatures):

@@ -13,7 +13,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.fields import Views, views
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, deferred, jit
 
 WINDOW = 2000  # the answers that hindsight looks back on
 INTERVAL = 20  # between two choices of the threshold
@@ -60,7 +60,7 @@ class Calibration(Part):
         """The guard."""
         return not self.active or self.errors + 1 <= self.delta * (self.answers + 1)
 
-    @jit
+    @deferred
     def judge(self, stage: int, width: float, epsilon: float, evidence: float, known: bool, missed: bool) -> None:
         """Count an answer, whose centre ``missed`` its label or not."""
         slot = self.answers % WINDOW

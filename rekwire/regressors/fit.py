@@ -11,7 +11,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.fields import Fields, Views
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, deferred, jit
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.store import Transitions
 from rekwire.regressors.calibration import Calibration
@@ -165,7 +165,7 @@ class Fit(Part):
                 own[FIRST_ROW : FIRST_ROW + anchors.shape[0]] = shown[pairwise_distances_argmin(anchors, points)]
         return rows
 
-    @jit
+    @deferred
     def select(self, stage: int, answers: Answers) -> None:
         """List the states at which it needs this stage's V."""
         answers.select(self.store, stage)
@@ -254,7 +254,7 @@ class Fit(Part):
                     need = max(need, self.store.count[pair] * (least / max(evidence, self.store.count[pair], 1.0) - 1))
                     needs[index, action] = max(need, 1.0 / max(evidence, 1.0))
 
-    @jit
+    @deferred
     def need(self, stage: int, pair: int, values: Floats, width: float, tolerance: float) -> float:
         """A λ's share of the labels to come. A width shrinks as 1/√n when all inputs get more labels alike."""
         return self.store.count[pair] * ((width / tolerance) ** 2 - 1) if width < math.inf and tolerance > 0 else 1.0

@@ -10,9 +10,9 @@ from rekwire._core.basics import Floats, grown
 from rekwire._core.fields import Fields, Views
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.store import Transitions
+from rekwire._core.threads import one_thread
 from rekwire.regressors.batch import Data, Moves, Targets
 from rekwire.regressors.fit import PLUG_IN_PREMISE, UNSOUND, Answers, Fit
-from rekwire.regressors.inducing.basis import one_thread
 from rekwire.regressors.problem import Problem
 
 GROWTH = 1.12  # A solver that can ``add`` is made again when the data have grown by this factor,

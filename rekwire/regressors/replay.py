@@ -200,7 +200,7 @@ class Replay(Fit):
     def budgets(self) -> Any:
         if not hasattr(self.regressor, "budget"):
             return None
-        return [self.copies.get(stage, self.blank(stage)).budget for stage in self.like]
+        return [self.copies.get(stage, self.blank(stage)).budget for stage in self.like.tolist()]
 
     def progress(self) -> Views:
         return {name: getattr(self, name) for name in ("merges", "merged_at", "trained", "scatters", "like")}

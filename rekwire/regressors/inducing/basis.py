@@ -8,13 +8,12 @@ two dimensions, long where they fill six, and shorter as points are added.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.native import vectorized
@@ -141,16 +140,6 @@ class Basis:
         distances = np.sqrt(squared_distances(self.images, images))
         distances *= 1 / self.length
         return np.minimum(distances, 30, out=distances)
-
-
-def one_thread() -> Any:
-    """A context for making fits. They are too small to gain from more BLAS threads, and then never depend on those."""
-    return _blas().limit(limits=1)
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def inverse_factor(matrix: Floats) -> Floats:

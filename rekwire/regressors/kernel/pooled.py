@@ -14,9 +14,10 @@ from rekwire._core.basics import Floats, Ints
 from rekwire._core.fields import Fields, Views, views
 from rekwire._core.native import jit, vectorized
 from rekwire._core.rows import ENDED, FIRST_ROW
+from rekwire._core.threads import Map, one_thread
 from rekwire.regressors.design import Design
 from rekwire.regressors.fit import MAX_VALUES, Answers, Fit
-from rekwire.regressors.inducing.basis import Basis, Metric, Singles, measure, one_thread
+from rekwire.regressors.inducing.basis import Basis, Metric, Singles, measure
 from rekwire.regressors.inducing.pooled import Moments
 from rekwire.regressors.inducing.ridge import FIRM_NUGGET, back_up
 from rekwire.regressors.problem import Problem
@@ -98,13 +99,13 @@ class PooledFit(Fit):
         logged = self.store.logged
         if logged == self.taken:
             return False
-        with one_thread():
+        with one_thread() as spread:
             if remade := logged > GROWTH * self.based_at:
                 self.based_at, self.used = logged, dict(self.memory)
                 self._choose_points()
-            self._take(*self._sample(np.arange(1 + self.taken * (not remade), logged + 1)))
+            self._take(*self._sample(np.arange(1 + self.taken * (not remade), logged + 1)), spread)
             self.taken = logged
-            self._solve()
+            self._solve(spread)
         return remade
 
     def _choose_points(self) -> None:
@@ -140,15 +141,16 @@ class PooledFit(Fit):
         pairs = store.owner[outcomes]
         return store.row[pairs], store.action[pairs], store.log_reward[entries], store.successor[outcomes]
 
-    def _take(self, entries: Ints, weights: Floats) -> None:
+    def _take(self, entries: Ints, weights: Floats, spread: Map) -> None:
         for first in range(0, len(entries), CHUNK):
             origins, actions, rewards, ends = self._transitions(entries[first : first + CHUNK])
             rows = np.union1d(origins, ends[ends != ENDED])
             origins, ends = rows.searchsorted(origins), np.where(ends == ENDED, -1, rows.searchsorted(ends))
-            self.moments.add(self.design.points(rows), origins, actions, rewards, ends, weights[first : first + CHUNK])
+            points, own = self.design.points(rows), weights[first : first + CHUNK]
+            self.moments.add(points, origins, actions, rewards, ends, own, spread)
 
-    def _solve(self) -> None:
-        self.gain, doubts = self.moments.solve(self.ridge)
+    def _solve(self, spread: Map) -> None:
+        self.gain, doubts = self.moments.solve(self.ridge, spread)
         self.doubts, self.offsets = np.ascontiguousarray(doubts.T), np.zeros(doubts.T.shape)
         self.weights, self.credit = np.concatenate([0 * doubts, (1 - doubts) @ self.inverse]), EVIDENCE
         if self.problem.searching:
@@ -234,10 +236,10 @@ class PooledFit(Fit):
             for each in map(fields.group, ("memory", "used_memory"))
         )
         if self.taken:
-            with one_thread():
+            with one_thread() as spread:
                 self._choose_points()
                 fields.fill({"grams": self.moments.grams, "crosses": self.moments.crosses})
-                self._solve()
+                self._solve(spread)
             self.relabel(0, fields.array("values", (2, self.columns())))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, TooLargeError, grown
-from rekwire._core.native import inlined, jit
+from rekwire._core.native import deferred, inlined, jit
 from rekwire.features import OneHot
 from rekwire.regressors.confidence import backup_samples, gaussian_width, kl_reach, mean_interval, sure_count
 from rekwire.regressors.fit import Fit
@@ -165,7 +165,7 @@ class TableFit(Fit):
             centre = centre if self.bounding or width <= self.epsilons[stage] else mean
         return centre, width, count, 1.0, math.sqrt(variance)
 
-    @jit
+    @deferred
     def shows_noise(self, pair: int) -> bool:
         """Whether the pair's rewards differ, or lie outside their range. A few of them understate the noise."""
         count, rounding = self.store.count[pair], 1e-6 * self.declared_noise
@@ -180,16 +180,19 @@ class TableFit(Fit):
         Outcomes that were never seen make a ball lopsided. Only a certificate takes its midpoint: acting on that
         would put a bias on each pair just as it loses its bonus.
         """
-        low, high = self.lowest[stage], self.highest[stage]
         if self.plain:
-            settings = self.noises[stage], self.epsilons[stage] - self.slack, self.risk
-            lower, upper = mean_interval(count, mean, low, high, *settings)
-            return (lower + upper) / 2, (upper - lower) / 2 + self.slack
+            return self.plain_interval(stage, count, mean)
         margin = self.slack + (gaussian_width(self.reward_noise, count, self.risk) if self.reward_noise > 0 else 0.0)
         below, above = (0.0, 0.0) if self.deterministic else self.ball(stage, pair, count, mean, values)
         if self.bounding:
             return mean + (above - below) / 2, margin + (above + below) / 2
         return mean, min(margin + max(below, above), self.spans[stage])
+
+    @deferred
+    def plain_interval(self, stage: int, count: float, mean: float) -> tuple[float, float]:
+        settings = self.noises[stage], self.epsilons[stage] - self.slack, self.risk
+        lower, upper = mean_interval(count, mean, self.lowest[stage], self.highest[stage], *settings)
+        return (lower + upper) / 2, (upper - lower) / 2 + self.slack
 
     @jit
     def ball(self, stage: int, pair: int, weight: float, mean: float, values: Floats) -> tuple[float, float]:

@@ -1,0 +1,35 @@
+"""Threads for making fits. Their matrices are too small for BLAS to share out well, so whole products are."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+MAX_THREADS = 8
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+@contextmanager
+def one_thread() -> Iterator[Map]:
+    """Hold BLAS to one thread, so that no result depends on how many it has. Gives a ``map`` that uses that many."""
+    blas = _blas()
+    threads = min([MAX_THREADS, *(library.num_threads for library in blas.lib_controllers)])
+    with blas.limit(limits=1):
+        yield map if threads == 1 else _pool(threads, os.getpid()).map
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  # Its BLAS must be loaded for the limit to reach it.
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not outlive a fork."""
+    return ThreadPoolExecutor(threads, "rekwire")
