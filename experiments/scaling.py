@@ -50,6 +50,49 @@ def car(phi, episodes=10):
     rk.run(rk.Rekwire(features=phi), "MountainCar-v0", episodes)
 
 
+def feed(steps):
+    """Eight interleaved episodes at a time, through ``explore`` and ``observe``."""
+    agent, states = rk.Rekwire().bind(RiverSwim()), np.random.default_rng(0).integers(6, size=steps + 8).tolist()
+    for step in range(steps):
+        state, stage = states[step], step // 8 % 20
+        agent.observe(state, stage, agent.explore(state, stage), 0.0, states[step + 8], False)
+
+
+def fit(rows, states=1000):
+    rng, task = np.random.default_rng(0), random_table(states)
+    pairs = rng.integers(4 * states, size=rows)
+    outcomes = task.model.offsets[pairs] + rng.integers(3, size=rows)
+    log = {"observation": pairs // 4, "stage": np.arange(rows) % 20, "action": pairs % 4, "terminated": 0 * pairs}
+    log |= {"reward": task.model.rewards[outcomes], "next_observation": task.model.successors[outcomes]}
+    rk.fit(agent := rk.Rekwire(), task, log)
+    agent.act(0)
+
+
+def evaluate(task, steps, episodes):
+    rk.run(agent := rk.Rekwire(), task, steps=steps)
+    rk.evaluate(agent, task, episodes)
+
+
+def breakout(agent, steps):
+    from minatar.gym import BaseEnv
+
+    task = rk.Task(BaseEnv("breakout", use_minimal_action_set=True), horizon=1000, reward_range=(0, 1))
+    return rk.run(agent, task, steps=steps)
+
+
+def lander(steps, **settings):
+    rk.run(agent := rk.Rekwire(Kernel(**settings)), "LunarLander-v3", steps=steps)
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(f"{folder}/agent")
+        rk.load(f"{folder}/agent").act(np.zeros(8))
+
+
+def over_tasks(count):
+    tasks = {str(number): random_table(20, seed=number) for number in range(count)}
+    with tempfile.TemporaryDirectory() as folder:
+        rk.compare({"a": rk.Rekwire()}, tasks, 500, seeds=2, evaluate_every=2000, logdir=folder).to_frame()
+
+
 # What varies: the work, then a small, a usual and a large size.
 CASES = {
     "Tabular, episodes": (lambda n: rk.run(rk.Rekwire(), "FrozenLake-v1", n), 500, 20_000, 200_000),
@@ -95,6 +138,20 @@ CASES = {
     "Exact audit, states": (audit, 5, 1000, 10_000),
     "Run, save and load, states": (save_and_load, 5, 10_000, 100_000),
     "Compare and plot, episodes": (plot, 5, 100_000, 1_000_000),
+    "Compare with logs, tasks": (over_tasks, 1, 3, 30),
+    "Explore and observe, steps": (feed, 400, 100_000, 1_000_000),
+    "Fit, rows": (fit, 400, 100_000, 1_000_000),
+    "Evaluate a table, episodes": (lambda n: evaluate("Taxi-v4", 20_000, n), 2, 2000, 20_000),
+    "Evaluate a kernel, episodes": (lambda n: evaluate("MountainCar-v0", min(50 * n, 2500), n), 2, 50, 500),
+    "Evaluations in a run": (lambda n: rk.run(rk.Rekwire(), "RiverSwim", 100 * n, evaluate_every=2000), 1, 100, 1000),
+    "Discounted table, episodes": (lambda n: rk.run(rk.Rekwire(gamma=0.95), "Taxi-v4", n), 5, 5000, 50_000),
+    "Masks, episodes": (lambda n: rk.run(rk.Rekwire(), "Taxi-v4", n), 5, 20_000, 200_000),
+    "LSVI-UCB, episodes": (lambda n: rk.run(rk.LsviUcb(), LinearMDP(), n), 2, 1000, 10_000),
+    "RLSVI, episodes": (lambda n: rk.run(rk.Rlsvi(), LinearMDP(), n), 2, 1000, 10_000),
+    "Delayed Q on images, steps": (lambda n: breakout(rk.DelayedQ(gamma=0.95), n), 10, 20_000, 200_000),
+    "Forest, steps": (lambda n: breakout(rk.Rekwire(), n), 4000, 20_000, 200_000),
+    "Pooled kernel, save and load, steps": (lander, 300, 20_000, 200_000),
+    "Pooled kernel, inducing points": (lambda n: lander(min(20 * n, 4000), inducing=n), 10, 200, 2000),
 }
 
 

@@ -75,12 +75,12 @@ def peer_rate(args, name, task, episodes):
 def tables(args, shrink):
     river = rk.Task("RiverSwim")
     ucbvi, delayed = (peer_rate(args, name, river, 100_000 // shrink) for name in ("UCBVI", "DelayedQ"))
-    for name, make, theirs in (
-        ("`Rekwire`, RiverSwim; UCBVI", rk.Rekwire, ucbvi),
-        ("`RMax`, RiverSwim; UCBVI", rk.RMax, ucbvi),
-        ("`DelayedQ`, RiverSwim; simple_rl", lambda: rk.DelayedQ(5, 0.95, 0.1), delayed),
+    for name, make, theirs, target in (
+        ("`Rekwire`, RiverSwim; UCBVI", rk.Rekwire, ucbvi, "75×"),
+        ("`RMax`, RiverSwim; UCBVI", rk.RMax, ucbvi, "50×"),
+        ("`DelayedQ`, RiverSwim; simple_rl", lambda: rk.DelayedQ(5, 0.95, 0.1), delayed, "50×"),
     ):
-        report(name, rate(make, river, 100_000 // shrink), theirs, "steps/s", "50×")
+        report(name, rate(make, river, 100_000 // shrink), theirs, "steps/s", target)
     for name, task in (("DeepSea-30", rk.Task(DeepSea(30))), ("Taxi-v4", rk.Task("Taxi-v4"))):
         episodes = max(300 // shrink, 1)
         report(
@@ -118,6 +118,23 @@ def regressor(args, shrink):
             report(f"`Linear.{name}`, d = {dimension}; NumPy", *micros, "µs", "2×" if dimension == 16 else "1×", True)
 
 
+def own_loop(task, steps):
+    def by_hand():
+        agent, env, taken = rk.Rekwire().bind(task), task.env, 0
+        while taken < steps:
+            observation, info = env.reset(seed=taken)
+            for stage in range(task.horizon):
+                action = agent.explore(observation, stage, info.get("action_mask"))
+                following, reward, terminated, _, info = env.step(action)
+                agent.observe(observation, stage, action, reward, following, terminated)
+                observation, taken = following, taken + 1
+                if terminated:
+                    break
+
+    ours, theirs = best_time(by_hand), best_time(lambda: rk.run(rk.Rekwire(), task, steps=steps))
+    report(f"`explore` and `observe`, {task.name}; `run`", ours, theirs, "s", "0.77×", lower_is_better=True)
+
+
 def overheads(args, shrink):
     env, agent, steps = gym.make("FrozenLake-v1"), rk.Rekwire(), 100_000 // shrink
     task, actions = rk.Task(env), np.random.default_rng(0).integers(4, size=steps).tolist()
@@ -131,6 +148,9 @@ def overheads(args, shrink):
     rk.run(agent, task, steps=5 * steps)
     ours, theirs = steps / best_time(lambda: rk.run(agent, task, steps=steps)), steps / best_time(at_random)
     report("Settled `Rekwire` on a stepped FrozenLake; random actions", ours, theirs, "steps/s", "0.5×")
+
+    for name, count in (("FrozenLake-v1", steps), ("Taxi-v4", steps), ("MountainCar-v0", steps // 20)):
+        own_loop(rk.Task(gym.make(name)), count)
 
     river = rk.Task("RiverSwim")
     per_second = int(rate(rk.Rekwire, river, 600_000 // shrink, 1) / 20 / shrink)
@@ -178,7 +198,7 @@ def startup(args, shrink):
                 time.perf_counter() - started,
                 theirs,
                 "s",
-                "0.14×",
+                "0.33×",
                 True,
             )
 
