@@ -13,7 +13,7 @@ import numpy as np
 import rekwire as rk
 from rekwire.envs import DeepSea, LinearMDP, RiverSwim, Rotated
 
-SCALES, RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3), (1e-4, 1e-3, 1e-2, 0.1, 1)
+SCALES, RIDGES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1), (1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1)
 TASKS = {
     "RiverSwim": (RiverSwim, {"episodes": 2000}, None),
     "FrozenLake-v1": (lambda: "FrozenLake-v1", {"episodes": 2000}, None),
@@ -43,7 +43,7 @@ def main():
     for name in args.only:
         make, length, features = TASKS[name]
         task, seeds, cells = make(), range(FIRST_SEED, FIRST_SEED + args.seeds), []
-        grid = list(itertools.product(SCALES[2::2], RIDGES[::2]) if features else itertools.product(SCALES, RIDGES))
+        grid = list(itertools.product(SCALES[2::2], RIDGES[1::2]) if features else itertools.product(SCALES, RIDGES))
         if args.quick:
             length, seeds, grid = dict.fromkeys(length, 2), seeds[:1], grid[:1]
         for kind in (rk.LsviUcb, rk.Rlsvi):

@@ -52,6 +52,7 @@ class Recovering(Driver):
         problem.chosen, problem.calibrated, self.fit.memory = chosen, False, {}
         problem.ledger.note("note", f"{REASONS[chosen]} takes over, with all the transitions")
         problem.ledger.settings.pop("ridge", None)
+        self.scale.hope = 1.0  # Only a table hopes for more.
         if chosen == "Tabular":
             problem.ledger.qualify("table", "assumed", f"the first {self.steps:,} answers were only calibrated")
             self.calibration.stop()
