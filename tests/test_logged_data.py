@@ -81,6 +81,10 @@ def test_tables_as_they_come_give_the_same_agent():
         assert np.array_equal(q_table(agent, env), q_table(clean, env))
 
 
+def test_an_empty_table_teaches_nothing():
+    assert rk.fit(rk.Rekwire(), RiverSwim(), pd.DataFrame(columns=COLUMNS)).steps == 0
+
+
 def test_vectors_may_be_spread_over_columns():
     env = Corridor(noise=0.02)
     spread = log = logged(env, 5)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from rekwire._core.basics import Floats
-from rekwire._core.native import Part, jit, vectorized
+from rekwire._core.native import Part, deferred, jit, vectorized
 from support import ROOT, python
 
 pytestmark = pytest.mark.quick
@@ -57,6 +57,30 @@ class Holder(Part):
     @jit
     def total(self) -> float:
         return self.child.total()
+
+
+class Guarded(Stack):
+    @jit
+    def share(self, index: int) -> float:
+        return self.measure(self.values, index)[1] if index >= 0 else 0.0
+
+    @deferred
+    def measure(self, values: Floats, index: int) -> tuple[float, float]:
+        if index >= len(values):
+            self.refuse()
+        return values[index], values[index] / self.total()
+
+    def refuse(self) -> None:
+        raise IndexError("no such value")
+
+
+@either_way
+def test_a_deferred_method_is_compiled_only_once_it_is_called():
+    guarded, compiled = Guarded(1, 3), vars(Guarded)["measure"].callees
+    assert (guarded.share(-1), len(compiled)) == (0.0, 0)
+    assert (guarded.share(1), guarded.measure(guarded.values, 0), len(compiled)) == (0.75, (1, 0.25), COMPILING)
+    with pytest.raises(IndexError, match="no such value"):
+        guarded.share(2)
 
 
 class Plain:

@@ -181,6 +181,8 @@ def test_a_tracked_loop_reaches_tensorboard_and_can_go_on_from_its_checkpoint(tm
     assert tracked.result().returns.tolist() == returns
     agent = rk.load(tmp_path)
     with rk.track(agent, env, logdir=tmp_path):
+        with pytest.raises(ValueError, match="track"):
+            agent.bind(env)
         play(agent, env, 30, 5)
     logged = scalars(tmp_path)
     assert logged["unknowns/total"][-1] == (31, agent.unknowns.sum())

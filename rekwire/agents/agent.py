@@ -89,7 +89,7 @@ class Agent(Configured, ABC):
 
     def explore(self, observation: Any, stage: int, mask: Any = None) -> int:
         """The action to learn by. ``mask`` has a flag for each action, which is true if it is allowed."""
-        return (self._loop or self.own_loop()).explore(observation, stage, mask)
+        return (self._loop or self._unbound_loop()).explore(observation, stage, mask)
 
     def observe(
         self,
@@ -111,7 +111,7 @@ class Agent(Configured, ABC):
             truncated: Whether a time limit did. It need not be given at the horizon.
             next_mask: The mask of ``next_observation``, so that this step's label need not wait for ``explore``.
         """
-        loop = self._loop or self.own_loop()
+        loop = self._loop or self._unbound_loop()
         return loop.observe(observation, stage, action, reward, next_observation, terminated, truncated, next_mask)
 
     def account(self, seed: int, task: Task | None = None, compiled: bool = True) -> Episodes:
@@ -125,16 +125,18 @@ class Agent(Configured, ABC):
         self._loop, self._meeting = OwnLoop(self, episodes), meeting
         return self._loop
 
-    def leave_loop(self) -> None:
+    def leave_loop(self, tracked: bool = False) -> None:
         """End the episodes that a user's loop has left in play."""
+        if self._loop and self._loop.tracker and not tracked:
+            raise ValueError("rekwire.track has bound this agent; call bind, run or fit before or after its block")
         if self._loop:
             self._loop.end_all()
             self._note_task()
         self._loop = self._meeting = None
 
-    def own_loop(self) -> OwnLoop:
-        """Where ``explore`` and ``observe`` go. An agent that has met its task needs no ``bind``."""
-        return self._loop or self.enter_loop(None, self.account(0))
+    def _unbound_loop(self) -> OwnLoop:
+        """An agent that has met its task needs no ``bind``."""
+        return self.enter_loop(None, self.account(0))
 
     def _note_task(self) -> None:
         if self._meeting and self._loop and self._loop.fed:

@@ -20,7 +20,7 @@ HANDED = "it holds if the transitions handed to it are the task's own, each give
 
 
 class OwnLoop:
-    """The episodes in play. ``ended`` is called after each one."""
+    """The episodes in play. A ``tracker`` is called after each one."""
 
     def __init__(self, agent: Any, episodes: Episodes) -> None:
         self.agent: Any = weakref.proxy(agent)
@@ -31,7 +31,7 @@ class OwnLoop:
             (episodes.lowest, episodes.highest),
         )
         self.choose, self.learn = episodes.learner.choose, episodes.learn
-        self.ended: Callable[[], None] = lambda: None
+        self.tracker: Callable[[], None] | None = None
         self.seed: int | None = None  # that of an episode which the learner has begun, and which has had no step yet
         self.explored, self.fed = 0, False  # choices that no step has answered yet; whether there has been a step
         self.place: Any = None  # the stage and state that the episode in play has reached
@@ -75,17 +75,8 @@ class OwnLoop:
             self.episodes.reject(stage, reward)
         next_mask = None if next_mask is None or terminated else as_mask(next_mask, space.actions)
         with self.lock:
-            return self.step(
-                stage,
-                state,
-                action - space.first_action,
-                reward,
-                successor,
-                bool(terminated),
-                truncated,
-                None,
-                next_mask,
-            )
+            action, terminated = action - space.first_action, bool(terminated)
+            return self.step(stage, state, action, reward, successor, terminated, truncated, next_mask)
 
     def step(
         self,
@@ -96,15 +87,11 @@ class OwnLoop:
         successor: State,
         terminated: bool,
         truncated: bool,
-        mask: Any,
         next_mask: Any,
     ) -> bool:
-        """Learn from a step that has been checked."""
         episodes, numbered = self.episodes, self.space.size
         if stage == 0 or self.waiters or self.place != (stage, state if numbered else state.tobytes()):
             self.switch(stage, state if numbered else state.tobytes())
-        if mask is not None:
-            episodes.restrict(state, mask)
         if self.explored:
             self.explored -= 1
         else:
@@ -154,7 +141,8 @@ class OwnLoop:
     def end(self, cut: bool) -> None:
         self.place = None
         self.episodes.end(cut)
-        self.ended()
+        if self.tracker:
+            self.tracker()
 
     def end_all(self) -> None:
         """Count the episodes in play as over."""

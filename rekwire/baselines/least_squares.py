@@ -112,6 +112,7 @@ class LeastSquares(Core):
     random: Random  # for the weights
     lots: Random  # for ties
     seed: int
+    logged: int  # steps to come from a log, which need no plan
     blocks: int
     onward: Floats  # [1, row]: the next stage's V
     valued: Any  # for each row, the last ``visit`` that set it
@@ -130,7 +131,11 @@ class LeastSquares(Core):
     def begin(self, seed: int) -> None:
         self.seed = seed
         self.lots.seed(seed >> 1)
-        self.backward_pass(self.weights)
+        if not self.logged:
+            self.backward_pass(self.weights)
+
+    def expect_logged(self, steps: int) -> None:
+        self.logged = steps
 
     @jit
     def backward_pass(self, weights: Weights) -> None:
@@ -195,6 +200,7 @@ class LeastSquares(Core):
     @jit
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         self.store.record(stage, row, action, reward, successor, 1.0)
+        self.logged -= self.logged > 0
         return self.absorb(stage, row, action)
 
     @jit

@@ -2,12 +2,20 @@
 
 from typing import Any
 
+import numpy as np
+
+from rekwire._core.basics import Floats, Ints, whole
+from rekwire._core.loop import Episodes
+from rekwire._core.native import Part, jit
 from rekwire.agents import Agent
+from rekwire.agents.own_loop import HANDED
 from rekwire.envs.task import as_task
-from rekwire.experiment.logged import episodes_of, read_steps
+from rekwire.experiment.logged import Log, read_log
 from rekwire.experiment.progress import progress_bar
 from rekwire.experiment.result import Result
-from rekwire.experiment.training import track
+from rekwire.experiment.session import Session
+
+CHUNKS = 200  # times that the progress bar and Ctrl-C get a turn
 
 
 def fit(agent: Agent, task: Any, transitions: Any, *, seed: int = 0, progress: bool | None = None) -> Result:
@@ -32,20 +40,66 @@ def fit(agent: Agent, task: Any, transitions: Any, *, seed: int = 0, progress: b
     if not isinstance(agent, Agent):
         raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire()")
     task = as_task(task)
-    steps = read_steps(transitions, task, bool(agent.gamma), agent.needs_reward_range)
-    episodes = episodes_of(steps, task.horizon)
-    with agent.all_or_nothing(), track(agent, task, seed=seed) as tracked, progress_bar("fitting", progress) as show:
-        loop = agent.own_loop()
-        agent.trained().expect_logged(len(steps))
-        for done, rows in enumerate(episodes):
-            with loop.lock:
-                for row, following in zip(rows, [*rows[1:], None], strict=True):
-                    stage, state, action, reward, successor, terminated, _, mask, next_mask = steps[row]
-                    next_mask = steps[following].mask if next_mask is None and following is not None else next_mask
-                    try:
-                        loop.step(stage, state, action, reward, successor, terminated, False, mask, next_mask)
-                    except ValueError as error:
-                        raise ValueError(f"row {row} of the transitions: {error}") from error
-                loop.end_all()
-            show(done / len(episodes))
-    return tracked.final
+    log = read_log(transitions, task, bool(agent.gamma), agent.needs_reward_range)
+    firsts = np.setdiff1d(np.arange(len(log.stages)), log.following)
+    with agent.all_or_nothing(), Session(agent, task, whole("seed", seed, 0)) as session:
+        agent.ledger.qualify("handed", "assumed", HANDED)
+        session.learner.expect_logged(len(log.stages))
+        reader = session.player = Reader(log, session.loop)
+        with progress_bar("fitting", progress) as show, session.meeting.playing():
+            for done, chunk in enumerate(np.array_split(firsts, CHUNKS)):
+                session.heed_signals()
+                reader.read(chunk)
+                show(done / CHUNKS)
+    return session.final
+
+
+class Reader(Part):
+    """Plays a log's episodes. It is compiled if states are indices and the learner is."""
+
+    episodes: Any
+    stages: Ints
+    states: Any
+    actions: Ints
+    rewards: Floats
+    successors: Any
+    ends: Any
+    masks: Any
+    next_masks: Any
+    following: Ints
+    row: int
+
+    def __init__(self, log: Log, episodes: Episodes) -> None:
+        self.episodes = episodes
+        for name, column in log._asdict().items():
+            setattr(self, name, column)
+
+    def read(self, firsts: Ints) -> None:
+        """The episodes that start at these rows."""
+        try:
+            with self.episodes.ledger.lock:
+                self._read(firsts)
+        except ValueError as error:
+            raise ValueError(f"row {self.row} of the transitions: {error}") from error
+
+    @jit
+    def _read(self, firsts: Ints) -> None:
+        episodes = self.episodes
+        for row in firsts:
+            if self.stages[row] == 0:
+                episodes.episode_seed = episodes.draw_seed(0)
+                episodes.begin()
+            else:
+                episodes.resume()
+            while row >= 0:
+                self.row, stage, state, successor = row, self.stages[row], self.states[row], self.successors[row]
+                if len(self.masks):
+                    episodes.restrict(state, self.masks[row])
+                episodes.learner.choose(stage, state)  # It plans when it chooses.
+                if len(self.next_masks) and not self.ends[row]:
+                    episodes.restrict(successor, self.next_masks[row])
+                elif len(self.masks) and self.following[row] >= 0:
+                    episodes.restrict(successor, self.masks[self.following[row]])
+                episodes.learn(stage, state, self.actions[row], self.rewards[row], successor, self.ends[row])
+                row = self.following[row]
+            episodes.end(False)

@@ -1,76 +1,90 @@
 """Logged transitions, read from a table or a Minari dataset, and checked before anything is learned."""
 
-import itertools
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rekwire._core.basics import as_array
+from rekwire._core.basics import Floats, Ints, as_array
 from rekwire._core.masks import as_mask
 from rekwire.envs.task import Task
-from rekwire.spaces import LARGEST_ENTRY, State
+from rekwire.spaces import LARGEST_ENTRY, Space
 
 REQUIRED = ("observation", "stage", "action", "reward", "next_observation", "terminated")
 OPTIONAL = ("truncated", "mask", "next_mask")
 
 
-class Step(NamedTuple):
-    """A row, with states for observations, and actions from 0."""
+class Log(NamedTuple):
+    """The checked columns, with states for observations, and actions from 0. Masks may be empty.
 
-    stage: int
-    state: State
-    action: int
-    reward: float
-    successor: State
-    terminated: bool
-    truncated: bool
-    mask: Any
-    next_mask: Any
+    ``following`` has the row that continues each row's episode, or −1.
+    """
+
+    stages: Ints
+    states: Any
+    actions: Ints
+    rewards: Floats
+    successors: Any
+    ends: Any
+    masks: Any
+    next_masks: Any
+    following: Ints
 
 
-def read_steps(transitions: Any, task: Task, discounts: bool, in_range: bool) -> list[Step]:
+def read_log(transitions: Any, task: Task, discounts: bool, in_range: bool) -> Log:
     """Every row, or an error that names the first thing wrong."""
     columns, space, horizon = _columns(transitions), task.space, task.horizon
     first, last = space.first_action, space.first_action + space.actions - 1
     low, high = task.facts.reward_limits() if in_range else (-np.inf, np.inf)
     allowed = f"a finite number{f' within reward_range={task.facts.reward_range}' * (high < np.inf)}"
-    stages = _numbers(columns, "stage", 0, 2**53 if discounts else horizon - 1) % horizon
-    actions = _numbers(columns, "action", first, last) - first
+    stages = _numbers(columns, "stage", 0, 2**53 if discounts else horizon - 1).astype(np.int64) % horizon
+    actions = _numbers(columns, "action", first, last).astype(np.int64) - first
     rewards = _numbers(columns, "reward", max(low, -LARGEST_ENTRY), min(high, LARGEST_ENTRY), allowed)
     ends, cuts = (_numbers(columns, name, 0, 1, "true or false") > 0 for name in ("terminated", "truncated"))
-    states = _each(columns, "observation", space.state)
-    successors = _each(columns, "next_observation", space.state, ends)
-    masks = _each(columns, "mask", lambda mask: as_mask(mask, space.actions))
-    next_masks = _each(columns, "next_mask", lambda mask: as_mask(mask, space.actions), ends)
-    successors = [state if end else successor for state, successor, end in zip(states, successors, ends, strict=True)]
-    fields = stages.astype(int).tolist(), states, actions.astype(int).tolist(), rewards.tolist(), successors
-    steps = list(map(Step, *fields, ends.tolist(), cuts.tolist(), masks, next_masks))
-    for row, step in enumerate(steps if "mask" in columns else ()):
-        if not step.mask[step.action]:
-            raise ValueError(f"row {row} of the transitions takes action {step.action + first}, which its mask forbids")
-    return steps
+    states = _states(columns, "observation", space, np.zeros_like(ends))
+    successors = _states(columns, "next_observation", space, ends)
+    masks, next_masks = _masks(columns, "mask", space, np.zeros_like(ends)), _masks(columns, "next_mask", space, ends)
+    if len(masks) and not (taken := masks[np.arange(len(masks)), actions]).all():
+        row = taken.argmin()
+        raise ValueError(f"row {row} of the transitions takes action {actions[row] + first}, which its mask forbids")
+    following = _join(stages, states, successors, ~(ends | cuts) & (stages + 1 < horizon), horizon)
+    return Log(stages, states, actions, np.array(rewards), successors, ends, masks, next_masks, following)
 
 
-def episodes_of(steps: list[Step], horizon: int) -> list[list[int]]:
-    """The rows, joined into episodes as far as they join, in whatever order they came."""
-    episodes, waiting = list[list[int]](), defaultdict[Any, deque[list[int]]](deque)
-    for row in np.argsort([step.stage for step in steps], kind="stable").tolist():
-        step = steps[row]
-        if earlier := waiting.get((step.stage, _key(step.state))):
-            episode = earlier.popleft()
-        else:
-            episodes.append(episode := [])
-        episode.append(row)
-        if not (step.terminated or step.truncated or step.stage + 1 == horizon):
-            waiting[step.stage + 1, _key(step.successor)].append(episode)
-    return episodes
+def _join(stages: Ints, states: Any, successors: Any, going: Any, horizon: int) -> Ints:
+    """The k-th row that arrives at a stage and state goes on with the k-th that leaves from there."""
+    if isinstance(states, list):
+        numbers: dict[bytes, int] = {}
+        states, successors = (
+            np.array([numbers.setdefault(state.tobytes(), len(numbers)) for state in column], np.int64)
+            for column in (states, successors)
+        )
+    leaving, arriving = states * horizon + stages, (successors * horizon + stages + 1)[going]
+    leavers, arrivers = leaving.argsort(kind="stable"), arriving.argsort(kind="stable")
+    leaving, arriving = leaving[leavers], arriving[arrivers]
+    places = leaving.searchsorted(arriving) + np.arange(len(arriving)) - arriving.searchsorted(arriving)
+    joined, following = places < leaving.searchsorted(arriving, "right"), np.full(len(stages), -1)
+    following[np.flatnonzero(going)[arrivers[joined]]] = leavers[places[joined]]
+    return following
 
 
-def _key(state: State) -> Any:
-    return state if type(state) is int else state.tobytes()
+def _states(columns: dict[str, Any], name: str, space: Space, unused: Any) -> Any:
+    """An array if states are indices, and otherwise a list."""
+    column = columns[name]
+    if space.size and space.first is not None and getattr(column, "dtype", np.dtype(object)).kind in "iuf":
+        own = {name: np.where(unused, space.first, column.T).T}
+        return _numbers(own, name, space.first, space.first + space.size - 1).astype(np.int64) - space.first
+    states = _each(columns, name, space.state, unused, 0 if space.size else np.zeros(len(space.low)))
+    return np.array(states, np.int64) if space.size else states
+
+
+def _masks(columns: dict[str, Any], name: str, space: Space, unused: Any) -> Any:
+    read, anything = partial(as_mask, actions=space.actions), np.ones(space.actions, bool)
+    masks = _each(columns, name, read, unused, anything) if name in columns else []
+    return np.array(masks, bool).reshape(-1, space.actions)
 
 
 def _columns(transitions: Any) -> dict[str, Any]:
@@ -151,7 +165,7 @@ def _numbers(columns: dict[str, Any], name: str, low: float, high: float, wanted
     try:
         numbers = as_array(columns[name]).reshape(len(columns[name]))
     except (TypeError, ValueError):
-        numbers = np.array(_each(columns, name, lambda entry: as_array(entry).item()))
+        numbers = np.array(_each(columns, name, lambda entry: as_array(entry).item(), np.zeros(len(columns[name]))))
     fine = (low <= numbers) & (numbers <= high) & ((name == "reward") | (np.floor(numbers) == numbers))
     if not fine.all():
         row, wanted = fine.argmin(), wanted or f"a whole number from {low} to {high}"
@@ -159,15 +173,11 @@ def _numbers(columns: dict[str, Any], name: str, low: float, high: float, wanted
     return numbers
 
 
-def _each(columns: dict[str, Any], name: str, read: Callable[[Any], Any], skipped: Any = None) -> list[Any]:
-    if name not in columns:
-        return [None] * len(columns["action"])
+def _each(columns: dict[str, Any], name: str, read: Callable[[Any], Any], unused: Any, blank: Any = None) -> list[Any]:
     found: list[Any] = []
     try:
-        for entry, skip in zip(
-            columns[name], itertools.repeat(False) if skipped is None else skipped.tolist(), strict=False
-        ):
-            found.append(None if skip else read(entry))
+        for entry, skipped in zip(columns[name], unused.tolist(), strict=True):
+            found.append(blank if skipped else read(entry))
     except (TypeError, ValueError) as error:
         raise ValueError(f"row {len(found)} of the transitions has a bad {name}: {error}") from error
     return found

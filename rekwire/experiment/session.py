@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rekwire._core.loop import Player, player
+from rekwire._core.loop import player
 from rekwire.agents import Agent
 from rekwire.agents.provenance import Meeting
 from rekwire.envs.task import Task
@@ -64,7 +64,7 @@ class Session:
         self.learner = agent.meet(task)
         self.meeting = Meeting(agent, task)
         self.loop = agent.account(seed, task, compiled)
-        self.player: Player | None = player(task.world(), self.loop)
+        self.player: Any = player(task.world(), self.loop)
         self.evaluations, self.stopped = evaluations or Evaluations(), False
         self.evaluations.start(agent, task, seed, earlier)
         self.first_episode, self.started, self.chunk = agent.episodes, time.perf_counter(), 1
@@ -116,10 +116,9 @@ class Session:
     def advance(self, episodes: float, steps: float = math.inf, tick: Any = None) -> None:
         """Play until the result has that many episodes or steps, or a budget or the callback stops it."""
         loop, ledger = self.loop, self.agent.ledger
-        assert self.player is not None
         self._evaluate()  # A checkpoint may have come between an episode and its evaluation.
         while loop.count < episodes and loop.steps < steps and not (loop.spent or self.stopped):
-            self._heed_signals()
+            self.heed_signals()
             stop = ledger.episode + min(self.chunk, episodes - loop.count)
             if self.logbook:
                 stop = min(stop, self.logbook.next_reading)
@@ -140,7 +139,7 @@ class Session:
     def hand_over(self) -> None:
         """Let the user's own loop give the steps, and have the signals."""
         self.player, self.signals.numbers, self.saves_at_end = None, (), True
-        self.agent.enter_loop(self.meeting, self.loop).ended = self.catch_up
+        self.agent.enter_loop(self.meeting, self.loop).tracker = self.catch_up
 
     def catch_up(self) -> None:
         """Log, evaluate and save, as the episodes so far call for."""
@@ -163,7 +162,7 @@ class Session:
         self.meeting.update()
         self.agent.unknowns = self.unknowns_before + self.loop.unknowns
 
-    def _heed_signals(self) -> None:
+    def heed_signals(self) -> None:
         if self.signals.fatal:
             raise SystemExit  # It only unwinds: ``__exit__`` saves, and then the signal ends the process.
         if self.loop.halted:
@@ -235,7 +234,7 @@ class Session:
             with self.cleanup:
                 if not self.player:
                     self.between_episodes = error is None  # The error may have come in the middle of a step.
-                    self.agent.leave_loop()
+                    self.agent.leave_loop(tracked=True)
                 if self.loop.count and self.agent.episodes not in self.loop.marks[: self.loop.marked][-1:]:
                     self.loop.mark()
                 final = self.final = self.result()

@@ -122,8 +122,8 @@ class Problem:
 
     def look_ahead(self, short: bool = False) -> None:
         """Have all stages share one fit, with a discount: the user's, or else one that stands in for the horizon."""
-        share, *limits = ALIASED_SIGHT if self.aliased else SHORT_SIGHT
-        near = float(np.clip(1 - 1 / (share * self.horizon), *limits))
+        share, least, most = ALIASED_SIGHT if self.aliased else SHORT_SIGHT
+        near = min(max(1 - 1 / (share * self.horizon), least), most)
         self.discount_by(near if short or self.aliased else FAR_SIGHT)
 
     def discount_by(self, gamma: float | None) -> None:

@@ -1,0 +1,59 @@
+"""The short cuts that large tasks take leave the answers as they were."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import rekwire as rk
+from rekwire.envs import FiniteMDP
+from rekwire.regressors import Kernel
+from support import Corridor, Mean, q_table, random_arrays, recorded
+
+
+def test_discounted_rmax_keeps_many_states_within_epsilon1(tmp_path):
+    env = FiniteMDP(*random_arrays(0, 120, 3), horizon=30)
+    task, steps = recorded(env, reward_range=(0, 1))
+    rk.run(agent := rk.RMax(2, 0.9, 0.05), task, 40)
+    counts, rewards = np.zeros((120, 3, 120)), np.zeros((120, 3))
+    for _, state, action, reward, successor, _ in steps:
+        if counts[state, action].sum() < 2:
+            counts[state, action, successor] += 1
+            rewards[state, action] += reward
+    known, q = counts.sum(2) == 2, np.full((120, 3), 10.0)
+    for _ in range(300):
+        q = np.where(known, (rewards + 0.9 * counts @ q.max(1)) / 2, 10.0)
+    errors = q_table(agent, task)[0] - q
+    assert known.sum() > 200 and errors.min() > -1e-9 and 0 < errors.max() <= 0.05
+
+    agent.save(tmp_path / "agent")
+    first, second = (rk.run(each, task, 50).to_frame() for each in (agent, rk.load(tmp_path / "agent")))
+    assert first.equals(second)
+
+
+class Unshared(Mean):
+    def configure(self, stage):
+        """With this, each stage has a copy of its own."""
+
+
+@pytest.mark.parametrize("name", ["CliffWalking-v1", "FrozenLake-v1"])
+def test_stages_that_share_a_plug_ins_copy_learn_as_they_would_apart(name):
+    task, agents = rk.Task(name, horizon=12), (rk.Rekwire(Mean(1)), rk.Rekwire(Unshared(1)))
+    shared, apart = (rk.run(agent, task, 30) for agent in agents)
+    assert shared.to_frame().equals(apart.to_frame())
+    assert len(set(agents[0].learner.core.fit.like)) < len(set(agents[1].learner.core.fit.like)) == 12
+
+
+def test_a_settled_table_with_many_starts_stops_planning(monkeypatch):
+    rk.run(agent := rk.Rekwire(), task := rk.Task("Taxi-v4"), 5000)
+    passes, replan = [], type(agent.learner.core).replan
+    monkeypatch.setattr(type(agent.learner.core), "replan", lambda *place: (passes.append(1), replan(*place))[1])
+    assert rk.run(agent, task, 1000).regret.sum() == 0 and len(passes) < 10
+
+
+def test_the_pooled_fit_is_the_same_on_any_number_of_threads():
+    values = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            rk.run(agent := rk.Rekwire(Kernel(inducing=60)), Corridor(noise=0.02), 30)
+            values.append(agent.q_values([0.4, 0.1]))
+    assert np.array_equal(*values)
