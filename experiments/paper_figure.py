@@ -6,21 +6,22 @@ import matplotlib.pyplot as plt
 
 import rekwire as rk
 from regressors.ridge import BatchRidge
+from rekwire.features import Observation, RadialBasis
 from rekwire.regressors import Kernel, Linear
 
 args = options(__doc__, seeds=10)
 agents = {
     "Your regressor": rk.Rekwire(BatchRidge()),
     "Linear": rk.Rekwire(Linear()),
-    "Kernel": rk.Rekwire(Kernel(), features=rk.features.OneHot()),
+    "Kernel": rk.Rekwire(Kernel(), features=Observation(bias=False)),
     "LSVI-UCB": rk.LsviUcb(),
     "RLSVI": rk.Rlsvi(),
 }
-tasks = {"RiverSwim": "RiverSwim", "Stochastic DeepSea": rk.envs.DeepSea(6, stochastic=True)}
-steps, seeds = (40, 1) if args.quick else (2000, args.seeds)
+tasks = {"RiverSwim": "RiverSwim", "MountainCar": rk.Task("MountainCar-v0", features=RadialBasis())}
+steps, seeds = (10, 1) if args.quick else (5000, args.seeds)
 
 tables = rk.compare(
-    agents, tasks, steps=steps, seeds=seeds, evaluate_every=steps // 20, n_jobs=args.jobs, logdir=args.out / "runs"
+    agents, tasks, steps=steps, seeds=seeds, evaluate_every=steps // 5, n_jobs=args.jobs, logdir=args.out / "runs"
 )
 print(tables)
 

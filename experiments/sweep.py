@@ -1,4 +1,4 @@
-"""Which β and ridge suit LSVI-UCB on stochastic DeepSea? Optuna searches, and prunes through ``callback``."""
+"""Which β and ridge suit LSVI-UCB on RiverSwim? Optuna searches, and prunes through ``callback``."""
 
 from common import options
 
@@ -17,7 +17,7 @@ def objective(trial, task, steps):
         trial.report(result.evaluations["return"].mean(), len(result.evaluations))
         return trial.should_prune()
 
-    result = rk.run(agent, task, steps=steps, seed=trial.number, evaluate_every=steps // 10, callback=prune)
+    result = rk.run(agent, task, steps=steps, evaluate_every=steps // 10, evaluation_episodes=100, callback=prune)
     if result.steps < steps:
         raise optuna.TrialPruned
     return result.evaluations["return"].mean()
@@ -26,7 +26,7 @@ def objective(trial, task, steps):
 def main():
     args = options(__doc__)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    task, (trials, steps) = rk.Task(rk.envs.DeepSea(8, stochastic=True)), (8, 800) if args.quick else (40, 8000)
+    task, (trials, steps) = rk.Task("RiverSwim"), (8, 800) if args.quick else (40, 10_000)
     sampler, pruner = optuna.samplers.TPESampler(seed=0), optuna.pruners.MedianPruner(n_warmup_steps=3)
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
     study.optimize(lambda trial: objective(trial, task, steps), trials)

@@ -35,9 +35,9 @@ class Unshared(Mean):
         """With this, each stage has a copy of its own."""
 
 
-@pytest.mark.parametrize("name", ["CliffWalking-v1", "FrozenLake-v1"])
-def test_stages_that_share_a_plug_ins_copy_learn_as_they_would_apart(name):
-    task, agents = rk.Task(name, horizon=12), (rk.Rekwire(Mean(1)), rk.Rekwire(Unshared(1)))
+@pytest.mark.parametrize("m", [1, 3])
+def test_stages_that_share_a_plug_ins_copy_learn_as_they_would_apart(m):
+    task, agents = rk.Task("FrozenLake-v1", horizon=12), (rk.Rekwire(Mean(m)), rk.Rekwire(Unshared(m)))
     shared, apart = (rk.run(agent, task, 30) for agent in agents)
     assert shared.to_frame().equals(apart.to_frame())
     assert len(set(agents[0].learner.core.fit.like)) < len(set(agents[1].learner.core.fit.like)) == 12

@@ -17,7 +17,7 @@ from rekwire.agents.loops import Loops, dithered
 from rekwire.agents.optimism import Bonus, describe, make_optimism
 from rekwire.agents.plan import Plan
 from rekwire.agents.reach import Reach
-from rekwire.agents.rekwire import Relabelling
+from rekwire.agents.rekwire import ADVANCE, Relabelling
 from rekwire.agents.scale import Scale
 from rekwire.agents.search import Search
 from rekwire.agents.snapshots import Snapshots
@@ -151,6 +151,8 @@ class Driver(Relabelling):
 
     def expect_logged(self, steps: int) -> None:
         self.logged += steps
+        if self.local and self.problem.space.size and not self.problem.calibrated:
+            self.spent = self.steps + steps + ADVANCE * self.horizon  # A table needs no pass until it has read them.
 
     def suspend(self) -> tuple[Any, ...]:
         return self.scale.whole, self.scale.falling, self.scale.rising, self.premises.aliasing.previous
@@ -195,7 +197,7 @@ class Driver(Relabelling):
                     known = plan.answers.known[0, action] and self.claims and plan.calibration.allows()
                     value = plan.prediction(stage, plan.answers.centres[0, action]) if known else math.nan
                 elif plan.kind == GREEDY and self.aliased and self.loops.common():
-                    value = dithered(value, first + index, action)
+                    value = dithered(value, first + index, action, plan.discount)
                 elif plan.kind == OPTIMISTIC:
                     value = min(value, plan.caps[stage])
                 table[index, action] += value

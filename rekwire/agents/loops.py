@@ -13,14 +13,15 @@ from rekwire.agents.audit import GOLDEN
 from rekwire.agents.plan import Plan
 
 AGAIN = 0.9  # An action keeps this share of its value each time that an episode repeats it.
-DITHER = 0.15  # the most that ``dithered`` adds, as a share of the value
+DITHER = 2.0  # the most that ``dithered`` adds, in steps of discounting
 RARE = 0.02  # as a share of the steps
 
 
 @jit
-def dithered(value: float, stage: int, action: int) -> float:
+def dithered(value: float, stage: int, action: int, discount: float) -> float:
     """A greedy value, now and then a little higher. That goes by the stage, which is all that ``act`` remembers."""
-    return value + DITHER * abs(value) * ((stage + 1) * (stage + 7 * action + 1) * (action + 2) * GOLDEN % 1) ** 4
+    most = DITHER * (1 - discount)
+    return value + most * abs(value) * ((stage + 1) * (stage + 7 * action + 1) * (action + 2) * GOLDEN % 1) ** 4
 
 
 class Loops(Part):

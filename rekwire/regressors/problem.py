@@ -22,7 +22,7 @@ EPSILON_SHARE = 0.1  # The default ε, as a share of a stage's span of values.
 LONGEST_STAGED = 500  # Beyond this horizon, a calibrated fit that generalizes plans with a discount.
 FAR_SIGHT = 0.99  # that discount
 # Others look a share of the horizon ahead, within a range. Where states look alike, far values are the least true.
-SHORT_SIGHT, ALIASED_SIGHT = (0.05, 0.9, 0.98), (0.025, 0.8, 0.98)
+SHORT_SIGHT, ALIASED_SIGHT = (0.05, 0.9, 0.98), (0.035, 0.8, 0.98)
 FLAGS = ("shared", "calibrated", "outgrown", "shaped", "searching")
 
 
