@@ -30,6 +30,12 @@ def test_discounted_rmax_keeps_many_states_within_epsilon1(tmp_path):
     assert first.equals(second)
 
 
+@pytest.mark.parametrize(("states", "rationed"), [(20, False), (600, True)])
+def test_rmax_says_when_its_planning_is_rationed(states, rationed):
+    result = rk.run(rk.RMax(2), FiniteMDP(*random_arrays(0, states, 3), horizon=20), states)
+    assert any("rationed" in event.message for event in result.events) == rationed
+
+
 class Unshared(Mean):
     def configure(self, stage):
         """With this, each stage has a copy of its own."""

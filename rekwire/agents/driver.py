@@ -69,6 +69,7 @@ class Driver(Relabelling):
         self.store.keeps_log |= fit.limit < math.inf
         self.online, self.local, self.eager, self.frugal = fit.online, fit.local, fit.eager, fit.frugal
         self.searches = fit.local and problem.shared and problem.discount == 1
+        self.textbook = fit.local and fit.frugal
         self.stale_after, self.limit = fit.stale_after, fit.limit
         self.audits_labels = self.audit and not fit.local and not fit.heuristic
         self.noises = np.maximum(problem.noises(), ROUNDING * problem.epsilons() + 1e-9 * problem.sizes())
@@ -148,6 +149,11 @@ class Driver(Relabelling):
         self.recalls = self.searches and not (self.premises.probing or problem.calibrated or self.aliased)
         if problem.shared and stationary is False:
             problem.ledger.qualify("shared", "none", "its stages share their data, and the task is not stationary")
+
+    def note_stale_plan(self) -> None:
+        self.textbook = False
+        if not self.logged:
+            self.problem.ledger.note("limit", "planning is rationed from here on, so its optimistic values may lag")
 
     def expect_logged(self, steps: int) -> None:
         self.logged += steps

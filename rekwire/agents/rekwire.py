@@ -66,6 +66,7 @@ class Relabelling(Core):
     grows_at: float
     spent: float  # the work done on passes, in steps
     reach: Reach
+    textbook: bool  # whether it is R-MAX, and has so far always acted on an exact plan
     searches: bool  # whether a pass need cover only what can be reached
     draws: bool  # whether ties are drawn by lot, as they must be where a state may never come again
     recalls: bool  # whether a known choice stands until the next pass
@@ -284,14 +285,17 @@ class Relabelling(Core):
     @jit
     def due(self, stage: int, row: int) -> bool:
         """Whether a pass is both useful and paid for. The clock plays no part."""
-        if self.spent > self.steps + ADVANCE * self.horizon or (stage > 0 and self.store.layers > 1):
+        plan, paid = self.plan, self.spent <= self.steps + ADVANCE * self.horizon
+        if not (paid or self.textbook) or (stage > 0 and self.store.layers > 1):
             return False
-        if not self.searches:
-            return True
-        plan = self.plan
-        self.ask(plan, self.fit, stage, row, True)
-        action = plan.best(0)  # If it is a λ that is worth the cap, no pass can beat it.
-        return plan.answers.known[0, action] or plan.answers.values[0, action] < plan.caps[stage] + plan.lure
+        if self.searches:
+            self.ask(plan, self.fit, stage, row, True)
+            action = plan.best(0)  # If it is a λ that is worth the cap, no pass can beat it.
+            if not plan.answers.known[0, action] and plan.answers.values[0, action] >= plan.caps[stage] + plan.lure:
+                return False
+        if not paid:
+            self.note_stale_plan()
+        return paid
 
     def replan(self, stage: int, row: int) -> None:
         self.planned, self.plan.haste = self.version, self.optimism.negligible * bool(self.premises.declining)
@@ -329,6 +333,9 @@ class Relabelling(Core):
         return work
 
     def new_plan(self, view: int) -> Plan:
+        raise NotImplementedError
+
+    def note_stale_plan(self) -> None:
         raise NotImplementedError
 
     def review_hope(self) -> None:

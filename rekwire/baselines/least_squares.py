@@ -52,20 +52,22 @@ class LsviUcb(LeastSquaresAgent):
 
     Args:
         features: φ(s, a), as for ``Rekwire``.
-        beta: The bonus's factor; by default the size of one reward. The paper's is of the order of dH, with an open
-            constant.
-        ridge: The paper's λ.
+        beta: The bonus's factor; by default 0.3 of the size of one reward. The paper's is of the order of dH, with an
+            open constant.
+        ridge: The paper's λ. By default it gives an input of norm 1 that was never tried a bonus of H rewards.
     """
 
-    def __init__(self, features: Any = None, beta: float | None = None, ridge: float = 1.0) -> None:
+    def __init__(self, features: Any = None, beta: float | None = None, ridge: float | None = None) -> None:
         super().__init__(features)
         self.beta, self.ridge = positive("beta", beta, zero=True), positive("ridge", ridge)
 
     def build(self, task: Binding, ledger: Ledger) -> Learner:
-        beta, best = task.facts.reward_size() if self.beta is None else self.beta, task.facts.reward_range[1]
+        horizon, size, best = task.facts.horizon, task.facts.reward_size() or 1.0, task.facts.reward_range[1]
+        beta = 0.3 * size if self.beta is None else self.beta
+        ridge = self.ridge or (beta / (horizon * size)) ** 2 or 1.0
         ledger.claim("none", f"beta={beta:g} is hand-set")
-        ledger.settings |= {"beta": beta, "ridge": self.ridge}
-        return self.over(task, ledger, self.ridge, beta, 0.0, max(task.facts.horizon * best, best))
+        ledger.settings |= {"beta": beta, "ridge": ridge}
+        return self.over(task, ledger, ridge, beta, 0.0, max(horizon * best, best))
 
 
 class Rlsvi(LeastSquaresAgent):

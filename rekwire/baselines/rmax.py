@@ -28,7 +28,8 @@ class RMax(TableAgent):
 
     Args:
         m: The transitions that make a pair known; 20 unless ``epsilon`` is given.
-        gamma: The discount. Without it, values are for each stage, and this is strict tabular ``Rekwire``.
+        gamma: The discount. Without it, values are for each stage, and this is strict tabular ``Rekwire``. With a
+            hand-set ``m``, that rations its planning on large tasks, and says so in ``result.events``.
         epsilon1: How closely value iteration solves the model; by default a hundredth of a reward.
         epsilon: In place of ``m``: take one large enough for the known pairs' values to be this accurate.
         delta: The chance that they are not.

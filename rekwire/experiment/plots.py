@@ -30,7 +30,13 @@ def _for_each_task(plot: Callable[..., Any]) -> Callable[..., Any]:
         if len(axes := np.ravel(ax)) != len(results):
             raise ValueError(f"there are {len(results)} tasks and {len(axes)} axes; pass one for each")
         for own, (task, table) in zip(axes, results.items(), strict=True):
-            plot(table, own, **options).set_title(task, parse_math=False)
+            legend = plot(table, own, **options).get_legend()
+            own.set_title(task, parse_math=False)
+            if legend and not own.figure.legends:  # The agents are the same in every panel.
+                lines = dict(zip((text.get_text() for text in legend.texts), legend.legend_handles, strict=True))
+                _legend(own.figure, lines, loc="outside upper center", ncols=min(len(lines), 5))
+            if legend:
+                legend.remove()
         return axes
 
     return panels
@@ -157,7 +163,12 @@ def _finish(ax: Any, lines: dict[str, Any], x_label: str, y_label: str) -> Any:
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.spines[["top", "right"]].set_visible(False)
     if lines:
-        # Names are set afterwards, so that a dollar sign is not read as mathematics, nor an underscore as "hidden".
-        for text, name in zip(ax.legend(lines.values(), ["?"] * len(lines), frameon=False).texts, lines, strict=True):
-            text.set(text=name, parse_math=False)
+        _legend(ax, lines)
     return ax
+
+
+def _legend(owner: Any, lines: dict[str, Any], **options: Any) -> None:
+    # Names are set afterwards, so that a dollar sign is not read as mathematics, nor an underscore as "hidden".
+    legend = owner.legend(list(lines.values()), ["?"] * len(lines), frameon=False, **options)
+    for text, name in zip(legend.texts, lines, strict=True):
+        text.set(text=name, parse_math=False)
