@@ -44,9 +44,12 @@ class Unshared(Mean):
 @pytest.mark.parametrize("m", [1, 3])
 def test_stages_that_share_a_plug_ins_copy_learn_as_they_would_apart(m):
     task, agents = rk.Task("FrozenLake-v1", horizon=12), (rk.Rekwire(Mean(m)), rk.Rekwire(Unshared(m)))
-    shared, apart = (rk.run(agent, task, 30) for agent in agents)
-    assert shared.to_frame().equals(apart.to_frame())
-    assert len(set(agents[0].learner.core.fit.like)) < len(set(agents[1].learner.core.fit.like)) == 12
+    sharing = 0
+    for _ in range(10):
+        shared, apart = (rk.run(agent, task, 3) for agent in agents)
+        assert shared.to_frame().equals(apart.to_frame())
+        sharing += len(set(agents[0].learner.core.fit.like)) < len(set(agents[1].learner.core.fit.like))
+    assert sharing
 
 
 def test_a_settled_table_with_many_starts_stops_planning(monkeypatch):

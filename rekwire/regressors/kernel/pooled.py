@@ -15,6 +15,7 @@ from rekwire._core.fields import Fields, Views, views
 from rekwire._core.native import jit, vectorized
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.threads import Map, one_thread
+from rekwire._core.vectors import dot
 from rekwire.regressors.design import Design
 from rekwire.regressors.fit import MAX_VALUES, Answers, Fit
 from rekwire.regressors.inducing.basis import Basis, Metric, Singles, measure
@@ -187,8 +188,8 @@ class PooledFit(Fit):
         _project(self.state, self.centre, self.scales, self.relevance, self.image)
         _compare(self.images, self.image, np.float32(1 / self.length), self.similarities)
         for action in range(actions):
-            doubt = min(max(1 - _dot(self.weights[actions + action], self.similarities), 1e-4), 1.0)
-            self.write(answers, 0, action, _dot(self.weights[action], self.similarities), doubt)
+            doubt = min(max(1 - dot(self.weights[actions + action], self.similarities), 1e-4), 1.0)
+            self.write(answers, 0, action, dot(self.weights[action], self.similarities), doubt)
 
     @jit
     def write(self, answers: Answers, index: int, action: int, offset: float, doubt: float) -> None:
@@ -241,14 +242,6 @@ class PooledFit(Fit):
                 fields.fill({"grams": self.moments.grams, "crosses": self.moments.crosses})
                 self._solve(spread)
             self.relabel(0, fields.array("values", (2, self.columns())))
-
-
-@vectorized
-def _dot(weights: Floats, similarities: Singles) -> float:
-    total = 0.0
-    for point in range(len(weights)):
-        total += weights[point] * similarities[point]
-    return total
 
 
 @vectorized
