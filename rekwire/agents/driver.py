@@ -98,9 +98,8 @@ class Driver(Relabelling):
         if self.scale.follows:
             problem.seen, problem.facts = self.scale.facts(problem.facts)
         problem.discount_by(None)
-        problem.aliased = self.aliased
         if self.aliased or (problem.calibrated and problem.long):
-            problem.look_ahead()
+            problem.look_ahead(short=self.aliased)
         return attach(self.regressor, problem)
 
     def restart(self) -> None:

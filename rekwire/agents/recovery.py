@@ -9,6 +9,7 @@ from rekwire.agents.driver import Driver
 from rekwire.agents.search import shaped
 from rekwire.regressors.automatic import REASONS
 
+HEARD = 2000  # the steps that show whether loops are common
 KEPT = 0.75  # of a full store
 
 
@@ -40,6 +41,7 @@ class Recovering(Driver):
             self.hand_over(chosen)
         if self.fit.pools and problem.shared and self.store.pairs >= self.limit:
             problem.outgrown, self.untidy = True, False
+        problem.looping &= self.aliased and (self.loops.steps < HEARD or self.loops.common())
         if self.roams or before != problem.flags():
             problem.shaped |= (problem.searching or self.episodes.bit_count() == 1) and shaped(self.store)
             masked = len(self.masks.shown) > 0
@@ -93,6 +95,7 @@ class Recovering(Driver):
         elif (finding == ALIASED or (finding == STAGED and problem.gamma)) and not self.fit.merge:
             refute(FINDINGS[finding], "it keeps its data, claims nothing more, and varies its actions to escape loops")
             self.audits_facts, self.claims, self.aliased = False, bool(self.fit.heuristic), True
+            problem.looping = True
         elif self.fit.merge:
             refute("states with the same features did not behave alike", "it claims nothing more, and still learns")
             self.audits_facts, self.claims = False, bool(self.fit.heuristic)

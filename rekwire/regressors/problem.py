@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 EPSILON_SHARE = 0.1  # The default ε, as a share of a stage's span of values.
 LONGEST_STAGED = 500  # Beyond this horizon, a calibrated fit that generalizes plans with a discount.
 FAR_SIGHT = 0.99  # that discount
-# Others look a share of the horizon ahead, within a range. Where states look alike, far values are the least true.
-SHORT_SIGHT, ALIASED_SIGHT = (0.05, 0.9, 0.98), (0.035, 0.8, 0.98)
-FLAGS = ("shared", "calibrated", "outgrown", "shaped", "searching")
+# Others look a share of the horizon ahead, within a range. A loop must cost more than a wrong average gains.
+SHORT_SIGHT, LOOPING_SIGHT = (0.1, 0.9, FAR_SIGHT), (0.035, 0.8, 0.98)
+FLAGS = ("shared", "calibrated", "outgrown", "looping", "shaped", "searching")
 
 
 class Stage(NamedTuple):
@@ -67,7 +67,7 @@ class Problem:
         gamma: The discount that the user asked for, or ``None``.
         chosen: The regressor that the observations' behaviour called for, where their type suggested another.
         outgrown: Whether there came to be too many data to fit each stage apart.
-        aliased: Whether observations hide state.
+        looping: Whether observations hide state, and episodes may go round in circles for it.
         shaped: Whether the rewards show the way at every step.
         searching: Whether nothing has been found yet that is worth going back to.
         store: The transitions to fit.
@@ -92,7 +92,7 @@ class Problem:
     gamma: float | None = None
     chosen: str | None = None
     outgrown: bool = False
-    aliased: bool = False
+    looping: bool = False
     shaped: bool = False
     searching: bool = True
     store: Any = None
@@ -122,9 +122,9 @@ class Problem:
 
     def look_ahead(self, short: bool = False) -> None:
         """Have all stages share one fit, with a discount: the user's, or else one that stands in for the horizon."""
-        share, least, most = ALIASED_SIGHT if self.aliased else SHORT_SIGHT
+        share, least, most = LOOPING_SIGHT if self.looping else SHORT_SIGHT
         near = min(max(1 - 1 / (share * self.horizon), least), most)
-        self.discount_by(near if short or self.aliased else FAR_SIGHT)
+        self.discount_by(near if short else FAR_SIGHT)
 
     def discount_by(self, gamma: float | None) -> None:
         """Put the user's discount in force, or else this one, or none."""
