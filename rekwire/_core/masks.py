@@ -70,9 +70,9 @@ class Masks(Part):
                 choice = action
         return choice
 
-    def allowed(self, rows: Any, purpose: int = BACKUPS) -> Any:
+    def allowed(self, rows: Any) -> Any:
         """As ``[row, action]``, or for one row as ``[action]``."""
-        return grown(self.levels, np.max(rows, initial=0) + 1)[rows] < purpose
+        return grown(self.levels, np.max(rows, initial=0) + 1)[rows] < BACKUPS
 
     def keep(self, rows: Ints) -> None:
         if len(self.shown):

@@ -159,10 +159,8 @@ class Plan(Part):
         """The bounds, or the greedy estimates, which lean away from thin evidence."""
         answers, floor = self.answers, self.action_floors[stage]
         for index in range(answers.size):
-            usual, scatter = (
-                0.0,
-                0.0,
-            )  # Fear of a fall goes by the state's evidence, or it would copy what was done most.
+            # Fear of a fall goes by the state's evidence, or it would copy what was done most.
+            usual, scatter = 0.0, 0.0
             for action in range(answers.known.shape[1]):
                 usual += answers.evidence[index, action] / answers.known.shape[1]
                 scatter = max(scatter, answers.deviations[index, action])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Ints, whole
+from rekwire._core.basics import Ints, whole
 from rekwire._core.loop import Episodes
 from rekwire._core.native import Part, jit
 from rekwire.agents import Agent
@@ -58,21 +58,11 @@ class Reader(Part):
     """Plays a log's episodes. It is compiled if states are indices and the learner is."""
 
     episodes: Any
-    stages: Ints
-    states: Any
-    actions: Ints
-    rewards: Floats
-    successors: Any
-    ends: Any
-    masks: Any
-    next_masks: Any
-    following: Ints
+    log: Any
     row: int
 
     def __init__(self, log: Log, episodes: Episodes) -> None:
-        self.episodes = episodes
-        for name, column in log._asdict().items():
-            setattr(self, name, column)
+        self.log, self.episodes = log, episodes
 
     def read(self, firsts: Ints) -> None:
         """The episodes that start at these rows."""
@@ -84,22 +74,22 @@ class Reader(Part):
 
     @jit
     def _read(self, firsts: Ints) -> None:
-        episodes = self.episodes
+        log, episodes = self.log, self.episodes
         for row in firsts:
-            if self.stages[row] == 0:
+            if log.stages[row] == 0:
                 episodes.episode_seed = episodes.draw_seed(0)
                 episodes.begin()
             else:
                 episodes.resume()
             while row >= 0:
-                self.row, stage, state, successor = row, self.stages[row], self.states[row], self.successors[row]
-                if len(self.masks):
-                    episodes.restrict(state, self.masks[row])
+                self.row, stage, state, successor = row, log.stages[row], log.states[row], log.successors[row]
+                if len(log.masks):
+                    episodes.restrict(state, log.masks[row])
                 episodes.learner.choose(stage, state)  # It plans when it chooses.
-                if len(self.next_masks) and not self.ends[row]:
-                    episodes.restrict(successor, self.next_masks[row])
-                elif len(self.masks) and self.following[row] >= 0:
-                    episodes.restrict(successor, self.masks[self.following[row]])
-                episodes.learn(stage, state, self.actions[row], self.rewards[row], successor, self.ends[row])
-                row = self.following[row]
+                if len(log.next_masks) and not log.ends[row]:
+                    episodes.restrict(successor, log.next_masks[row])
+                elif len(log.masks) and log.following[row] >= 0:
+                    episodes.restrict(successor, log.masks[log.following[row]])
+                episodes.learn(stage, state, log.actions[row], log.rewards[row], successor, log.ends[row])
+                row = log.following[row]
             episodes.end(False)

@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, as_array
 from rekwire._core.masks import as_mask
+from rekwire._core.native import Part
 from rekwire.envs.task import Task
 from rekwire.spaces import LARGEST_ENTRY, Space
 
@@ -17,7 +19,8 @@ REQUIRED = ("observation", "stage", "action", "reward", "next_observation", "ter
 OPTIONAL = ("truncated", "mask", "next_mask")
 
 
-class Log(NamedTuple):
+@dataclass(eq=False)
+class Log(Part):
     """The checked columns, with states for observations, and actions from 0. Masks may be empty.
 
     ``following`` has the row that continues each row's episode, or −1.
