@@ -51,7 +51,7 @@ def test_the_basis_covers_its_points_with_a_matern_kernel():
     assert cdist(standard, places).min(1).max() == pytest.approx(basis.spacing, rel=1e-5)
     assert np.sort(cdist(places, places))[:, 1].min() >= basis.spacing * (1 - 1e-5)
     kernel = Matern(np.sqrt(3) * LENGTH_SCALE * basis.spacing, nu=1.5)
-    np.testing.assert_allclose(basis.similarities(points), kernel(places, standard), atol=1e-5)
+    np.testing.assert_allclose(basis.similarities(points), kernel(standard, places), atol=1e-5)
 
 
 def test_the_metric_stretches_the_direction_that_matters():

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from sklearn.gaussian_process.kernels import Matern
 
 import rekwire as rk
 from rekwire._core.rows import FIRST_ROW
@@ -10,6 +11,7 @@ from rekwire.envs import FiniteMDP, RiverSwim
 from rekwire.regressors import Kernel, Linear
 from rekwire.regressors.inducing.basis import Basis, Metric
 from rekwire.regressors.inducing.pooled import PERSISTENCE, SHARING, Moments
+from rekwire.regressors.inducing.ridge import FIRM_NUGGET
 from support import Corridor, Mean, Signposts, greedy_return, random_arrays, undeclared
 
 
@@ -80,7 +82,7 @@ def test_pooled_moments_solve_ridge_regression_with_a_shared_part():
         moments.add(states, half, actions[half], rewards[half], ends[half], weights[half], map)
     gain, doubts = moments.solve(ridge, map)
 
-    level, features, at_points = values.mean(), basis.features(states).T.astype(float), basis.at_points.T
+    level, features, at_points = values.mean(), basis.features(states).astype(float), basis.at_points
     shape = basis.whitener @ (values - level)
     labels = rewards + (ends >= 0) * (level + features[ends] @ shape)
     residuals = labels - (0.5 + level + PERSISTENCE * features[:count] @ shape)
@@ -99,11 +101,13 @@ def test_the_compiled_answer_interpolates_as_the_basis_does():
     rk.run(agent := rk.Rekwire(Kernel(inducing=120)), Corridor(noise=0.02), 120)
     core = agent.learner.core
     fit, basis, answers = core.fit, core.fit.moments.basis, core.plan.answers
-    assert basis.metric.relevance is not None and len(basis) == 120
+    assert len(basis.metric.relevance) and len(basis) == 120
+    kernel = Matern(np.sqrt(3) * basis.length, nu=1.5)
+    weights = np.linalg.solve(kernel(basis.images.T) + FIRM_NUGGET * np.eye(120), fit.offsets)
     for row in range(FIRST_ROW, 40):
         fit.ask(0, row, core.plan.values, answers)
-        similarities = basis.similarities(fit.design.points([row]), np.float64)[:, 0]
-        assert answers.centres[0] == pytest.approx(fit.level + similarities @ basis.inverse @ fit.offsets, abs=1e-2)
+        similarities = kernel(basis.metric(fit.design.points([row])).T, basis.images.T)[0]
+        assert answers.centres[0] == pytest.approx(fit.level + similarities @ weights, abs=1e-2)
 
 
 def test_a_long_horizon_takes_one_fit_whose_size_does_not_follow_it():

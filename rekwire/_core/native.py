@@ -48,8 +48,8 @@ def jit(function: Function) -> Function:
 
 
 def vectorized(function: Function) -> Function:
-    """Compile a function whose sums may be reordered to use the processor's vector units."""
-    return cast(Function, compile_lazily(function, fastmath={"reassoc", "contract"}))
+    """Compile a function whose sums may be reordered to use the processor's vector units. Threads may share it."""
+    return cast(Function, compile_lazily(function, fastmath={"reassoc", "contract"}, nogil=True))
 
 
 def inlined(method: Function) -> Function:

@@ -29,7 +29,8 @@ class Core(Inspectable):
     """A ``Learner`` over rows, whose ``learn`` takes ``ENDED`` as the successor in place of a flag."""
 
     masks: Masks
-    untidy: bool  # Set it to have ``tidy`` called before the next episode.
+    untidy: bool  # Set it to have ``tidy`` called before the next episode,
+    finding: int  # and this to have ``mend`` called after the step.
 
     def admit(self, row: int, state: State) -> None:
         """Make room for ``row``, which now stands for ``state``."""
@@ -41,6 +42,10 @@ class Core(Inspectable):
 
     def tidy(self) -> Ints:
         """Drop what it no longer needs, masks included. Returns the old number of each row that is left."""
+        raise NotImplementedError
+
+    def mend(self) -> None:
+        """Act on ``finding``, and clear it. Where states are vectors, it is then free to change its parts' types."""
         raise NotImplementedError
 
     def review(self) -> None:
@@ -101,7 +106,10 @@ class Rows(CompiledLearner):
     @inlined
     def learn(self, stage: int, state: State, action: int, reward: float, successor: State, terminated: bool) -> bool:
         row = self.row(state)
-        return self.core.learn(stage, row, action, reward, ENDED if terminated else self.row(successor))
+        unknown = self.core.learn(stage, row, action, reward, ENDED if terminated else self.row(successor))
+        if self.core.finding:
+            self.core.mend()
+        return unknown
 
     def values(self, view: int, state: State, stages: range) -> Floats:
         row = self.find(state)

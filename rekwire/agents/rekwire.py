@@ -78,6 +78,7 @@ class Relabelling(Core):
     alarm: Alarm
     noises: Floats  # how sub-Gaussian each stage's labels are
     allowance: float  # what declared noise adds to ε when calibration judges an answer
+    found_at: int  # the pair that gave the latest finding
     audits_facts: bool
     audits_labels: bool
     corrects: bool  # whether it learns from known answers that were wrong
@@ -140,7 +141,7 @@ class Relabelling(Core):
         if missed and not stored:
             self.keep(stage, row, action, reward, successor, evidence, True)
         if finding != FINE:
-            self.recover(finding, self.store.pair(stage, row, action))  # It replaces the fit, so it comes last.
+            self.finding, self.found_at = finding, self.store.pair(stage, row, action)
         return unknown or not self.claims
 
     @jit
@@ -331,6 +332,10 @@ class Relabelling(Core):
         if remade and plan.fades and plan is self.plan:
             fit.adapt(plan.values, plan.expected)
         return work
+
+    def mend(self) -> None:
+        finding, self.finding = self.finding, FINE
+        self.recover(finding, self.found_at)
 
     def new_plan(self, view: int) -> Plan:
         raise NotImplementedError

@@ -226,10 +226,9 @@ class Fit(Part):
             seen = np.arange(FIRST_ROW, store.rows) if store.layers == 1 and recurs else seen
             seen = seen if recurs else seen[len(seen) // 2 :]
             rows = seen[:: len(seen) // max(most // store.layers, 8) + 1].copy()
-            asked = stages.tolist() if store.layers == 1 else [layer]
+            asked = stages if store.layers == 1 else np.array([layer])
             by_stage = np.zeros((len(asked), len(rows), store.actions))
-            for stage, needs in zip(asked, by_stage, strict=True):
-                self.measure_needs(stage, rows, values, answers, tolerances[stage], least, needs)
+            self.measure_needs(asked, rows, values, answers, tolerances, least, by_stage)
             needs = by_stage.max(axis=0) if recurs else np.median(by_stage, axis=0)
             needs *= self.problem.masks.allowed(rows)
             counts = store.count[store.pair_at[layer, rows]]
@@ -242,17 +241,25 @@ class Fit(Part):
 
     @jit
     def measure_needs(
-        self, stage: int, rows: Ints, values: Floats, answers: Answers, tolerance: float, least: float, needs: Floats
+        self,
+        stages: Ints,
+        rows: Ints,
+        values: Floats,
+        answers: Answers,
+        tolerances: Floats,
+        least: float,
+        needs: Floats,
     ) -> None:
-        for index in range(len(rows)):
-            self.ask(stage, rows[index], values, answers)
-            for action in range(self.store.actions):
-                width, evidence = answers.widths[0, action], answers.evidence[0, action]
-                if width > tolerance or evidence < least:
-                    pair = self.store.pair(stage, rows[index], action)
-                    need = self.need(stage, pair, values, width, tolerance)
-                    need = max(need, self.store.count[pair] * (least / max(evidence, self.store.count[pair], 1.0) - 1))
-                    needs[index, action] = max(need, 1.0 / max(evidence, 1.0))
+        for index, row in enumerate(rows):
+            for number, stage in enumerate(stages):
+                self.ask(stage, row, values, answers)
+                for action in range(self.store.actions):
+                    width, evidence = answers.widths[0, action], answers.evidence[0, action]
+                    if width > tolerances[stage] or evidence < least:
+                        pair = self.store.pair(stage, row, action)
+                        count, need = self.store.count[pair], self.need(stage, pair, values, width, tolerances[stage])
+                        need = max(need, count * (least / max(evidence, count, 1.0) - 1))
+                        needs[number, index, action] = max(need, 1.0 / max(evidence, 1.0))
 
     @deferred
     def need(self, stage: int, pair: int, values: Floats, width: float, tolerance: float) -> float:

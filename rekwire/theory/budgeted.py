@@ -146,6 +146,8 @@ class _Sampler(Part):
             for _ in range(counts[state, action]):
                 successor, reward, terminated, _ = self.world.step(state, action)
                 self.core.learn(0, FIRST_ROW + state, action, reward, ENDED if terminated else FIRST_ROW + successor)
+                if self.core.finding:
+                    self.core.mend()
 
 
 class _Called:

@@ -5,20 +5,16 @@ unevenly it was visited. The default kernel's length scale is a multiple of thei
 two dimensions, long where they fill six, and shorter as points are added.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import lapack
 
-from rekwire._core.basics import Floats, Ints
-from rekwire._core.native import vectorized
-
-Singles = NDArray[np.float32]
+from rekwire._core import blas
+from rekwire._core.basics import Floats, Singles
+from rekwire.regressors.inducing.distances import cover, matern, project, slopes_of, whiten_twice
 
 LENGTH_SCALE = 3.0  # in spacings
 COARSENESS = 5  # The reach of a sample is the spacing of a cover with this many times fewer points.
@@ -34,7 +30,7 @@ class Metric:
 
     centre: Floats
     scales: Floats
-    relevance: Floats | None = None  # Stretches the directions along which values vary.
+    relevance: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # If not empty, it stretches where values vary.
 
     @classmethod
     def of(cls, points: Floats, moves: Floats, relevance: Floats | None = None) -> "Metric":
@@ -46,13 +42,14 @@ class Metric:
         spread = np.where(varies, points.std(0), 1.0)
         speed = np.maximum(moves.std(0) / spread, SLOWEST) if len(moves) else 1.0
         # Without moves, nothing shows that a coordinate is constant for good, so a change in it must look new.
-        return cls(points.mean(0), (varies | (not len(moves))) / (spread * np.sqrt(speed)), relevance)
+        scales = (varies | (not len(moves))) / (spread * np.sqrt(speed))
+        return cls(points.mean(0), scales) if relevance is None else cls(points.mean(0), scales, relevance)
 
     def __call__(self, points: Floats) -> Singles:
         """The images of ``[point, coordinate]``, as ``[coordinate, point]``."""
-        scaled = (points - self.centre) * self.scales
-        mapped = scaled if self.relevance is None else scaled @ self.relevance
-        return np.ascontiguousarray(mapped.T.clip(-1e9, 1e9), np.float32)
+        images = np.empty(points.shape[::-1], np.float32)
+        project(np.ascontiguousarray(points, float), self.centre, self.scales, self.relevance, images)
+        return images
 
 
 class Basis:
@@ -84,27 +81,48 @@ class Basis:
         self.metric, self.kernel, self.variance = metric, kernel, 1.0
         self.length = length or LENGTH_SCALE * self.spacing
         self.points, self.images = points[chosen], np.ascontiguousarray(images[:, chosen])
-        gram = self.similarities(self.points, np.float64)
+        self.size, self.latest = len(chosen), (self.points, self.images)
+        gram = self.similarities(self.points, np.empty((self.size, self.size)))
         self.variance = float(gram.diagonal().mean()) or 1.0
-        whitener = inverse_factor(gram / self.variance + nugget * np.eye(len(chosen)))
-        self.whitener, self.inverse = whitener.astype(np.float32), whitener.T @ whitener
+        self.whitener = blas.invert(blas.cholesky(gram / self.variance, nugget)).astype(np.float32)
 
     def __len__(self) -> int:
-        return len(self.whitener)
+        return self.size
 
-    def similarities(self, points: Any, dtype: Any = np.float32) -> Any:
-        """The kernel, as ``[inducing point, point]``."""
-        if self.kernel is not None:
-            return (self.kernel(self.points, points) / self.variance).astype(dtype, copy=False)
-        distances = self._distances(self.metric(points)).astype(dtype, copy=False)
-        decay = np.exp(-distances)
-        distances += 1
-        distances *= decay
-        return distances
+    def image_of(self, points: Any) -> Singles:
+        """The metric's images. A state is compared, counted and added in turn, so the latest are kept."""
+        latest = self.latest  # Another thread may replace it.
+        if latest[0] is not points:
+            latest = self.latest = points, self.metric(points)
+        return latest[1]
 
-    def features(self, points: Any) -> Singles:
-        """ψ, as ``[feature, point]``."""
-        return self.whitener @ self.similarities(points)
+    def similarities(self, points: Any, out: Any = None) -> Any:
+        """The kernel, as ``[point, inducing point]``, in single precision unless ``out`` has another."""
+        out = np.empty((points.shape[0], self.size), np.float32) if out is None else out
+        if self.kernel is None:
+            matern(self.images, self.image_of(points), 1 / self.length, out)
+        else:
+            np.divide(self.kernel(self.points, points).T, self.variance, out=out)
+        return out
+
+    def features(self, points: Any, out: Singles | None = None) -> Singles:
+        """ψ, as ``[point, feature]``."""
+        return blas.multiply(self.similarities(points, out), self.whitener, transposed=True)
+
+    def interpolate(self, similarities: Singles, weights: Singles) -> None:
+        """Write each point's weight on each inducing point, K⁻¹k."""
+        whiten_twice(self.whitener, similarities, weights)
+
+    def write_gain(self, weights: Singles, persistence: float, gain: Singles) -> None:
+        """Write how a fit at the points follows from V at the points, and from two constants.
+
+        ``weights`` has the fit's weights on ψ for each of V's weights, and then for each constant. The prior adds the
+        share ``persistence`` of V.
+        """
+        size = len(self)
+        weights.flat[: size * size : size + 1] += persistence
+        fitted = self.at_points @ weights[:size].T
+        gain[:, :size], gain[:, size:] = blas.multiply(fitted, self.whitener), self.at_points @ weights[size:].T
 
     @cached_property
     def at_points(self) -> Singles:
@@ -121,66 +139,18 @@ class Basis:
         if self.kernel is not None or dimension > MAX_ROTATED:
             return None
         images, products = self.metric(points), np.zeros((dimension, dimension))
-        slopes = np.exp(-self._distances(images))
+        slopes = slopes_of(self.images, images, 1 / self.length)
         for functions in groups:
             own = np.zeros_like(products)
-            for weights in (functions - functions.mean(1, keepdims=True)) @ self.inverse:
-                gradients = images * (weights @ slopes) - (self.images * weights) @ slopes
+            centred = np.ascontiguousarray(functions - functions.mean(1, keepdims=True), np.float32)
+            self.interpolate(centred, all_weights := np.empty_like(centred))
+            for weights in all_weights:
+                gradients = (images * (slopes @ weights) - (self.images * weights) @ slopes.T).astype(float)
                 own += gradients @ gradients.T
             products += own / (own.trace() or 1.0) if len(groups) > 1 else own
-        if self.metric.relevance is not None:
+        if len(self.metric.relevance):
             products = self.metric.relevance @ products @ self.metric.relevance.T
         strengths, directions = np.linalg.eigh(products)
         if not strengths.sum() > 0:
             return None
         return np.ascontiguousarray(directions * np.sqrt(strengths / strengths.mean() + LEAST_RELEVANCE))
-
-    def _distances(self, images: Singles) -> Singles:
-        """In length scales, and cut off where the kernel would turn into slow subnormal numbers."""
-        distances = np.sqrt(squared_distances(self.images, images))
-        distances *= 1 / self.length
-        return np.minimum(distances, 30, out=distances)
-
-
-def inverse_factor(matrix: Floats) -> Floats:
-    """L⁻¹, where L is the lower Cholesky factor of ``matrix``."""
-    return np.ascontiguousarray(lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)[0])
-
-
-@vectorized
-def measure(images: Singles, point: Singles, out: Singles) -> None:
-    """Write the squared distances from ``point`` to the first ``len(out)`` images."""
-    out[:] = 0
-    for axis in range(len(point)):
-        row, coordinate = images[axis], point[axis]
-        for index in range(len(out)):
-            out[index] += (row[index] - coordinate) * (row[index] - coordinate)
-
-
-@vectorized
-def squared_distances(left: Singles, right: Singles) -> Singles:
-    """Between the columns of two matrices, as ``[left, right]``."""
-    if right.shape[1] == 1:
-        column = np.empty(left.shape[1], np.float32)
-        measure(left, right[:, 0], column)
-        return column.reshape(-1, 1)
-    squares = np.empty((left.shape[1], right.shape[1]), np.float32)
-    for index in range(len(squares)):
-        measure(right, left[:, index], squares[index])
-    return squares
-
-
-@vectorized
-def cover(images: Singles, size: int, first: int) -> tuple[Ints, Floats]:
-    """Up to ``size`` columns, each the farthest from those before it, and the greatest gap left after each."""
-    nearest, squares = np.full(images.shape[1], np.inf, np.float32), np.empty(images.shape[1], np.float32)
-    chosen, gaps, farthest = np.zeros(size, np.int64), np.zeros(size), first
-    for count in range(size):
-        chosen[count] = farthest
-        measure(images, images[:, farthest], squares)
-        np.minimum(nearest, squares, nearest)
-        farthest = int(nearest.argmax())
-        gaps[count] = math.sqrt(nearest[farthest])
-        if gaps[count] == 0:
-            return chosen[: count + 1], gaps[: count + 1]
-    return chosen, gaps

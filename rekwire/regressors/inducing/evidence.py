@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, grown
+from rekwire._core import blas
+from rekwire._core.basics import Floats, Ints, Singles, grown
 from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data
-from rekwire.regressors.inducing.basis import Basis, Singles, measure
-from rekwire.regressors.inducing.ridge import InducingRidge, penalized_whitener, states_of
+from rekwire.regressors.inducing.basis import Basis
+from rekwire.regressors.inducing.distances import measure
+from rekwire.regressors.inducing.ridge import InducingRidge, penalized_factor, states_of
 
 
 class ByNeighbours(InducingRidge):
@@ -17,25 +19,24 @@ class ByNeighbours(InducingRidge):
     def __init__(self, data: Data, basis: Basis, ridge: float, **settings: float) -> None:
         super().__init__(data, basis, ridge, **settings)
         images, self.scale = basis.metric(data.inputs), np.float32((data.memory.get("reach", 1.0) * basis.reach) ** -2)
-        own = [data.groups == group for group in range(data.group_count)]
-        self.images = [np.ascontiguousarray(images[:, each]) for each in own]
-        self.counts = [data.counts[each].astype(np.float32) for each in own]
-        self.sizes = [len(counts) for counts in self.counts]
-        self.at_anchors = self._count(basis.images)
+        self.sizes = np.bincount(data.groups, minlength=data.group_count)
+        self.counts = np.zeros((data.group_count, self.sizes.max() * 5 // 4 + 16), np.float32)
+        self.images = np.zeros((data.group_count, len(images), self.counts.shape[1]), np.float32)
+        for group, size in enumerate(self.sizes):
+            own = data.groups == group
+            self.images[group, :, :size], self.counts[group, :size] = images[:, own], data.counts[own]
+        self.at_anchors = _soft_counts(self.images, self.counts, self.sizes, basis.images, self.scale)
 
-    def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
-        return self.at_anchors.T.copy() if similarities is None else self._count(self.basis.metric(inputs)).T
+    def evidence(self, inputs: Any, similarities: Singles | None) -> Floats:
+        if similarities is None:
+            return self.at_anchors.copy()
+        return _soft_counts(self.images, self.counts, self.sizes, self.basis.image_of(inputs), self.scale)
 
     def add(self, inputs: Any, group: int) -> None:
-        size, image = self.sizes[group], self.basis.metric(inputs)
-        self.images[group] = grown(self.images[group], size + 1, axis=1)
-        self.counts[group] = grown(self.counts[group], size + 1)
-        self.images[group][:, size], self.counts[group][size], self.sizes[group] = image[:, 0], 1, size + 1
-        _add_weights(self.basis.images, image[:, 0], self.scale, self.at_anchors[group])
-
-    def _count(self, queries: Singles) -> Floats:
-        groups = zip(self.images, self.counts, self.sizes, strict=True)
-        return np.array([_soft_counts(images, counts[:size], queries, self.scale) for images, counts, size in groups])
+        if (size := self.sizes[group]) == self.counts.shape[1]:
+            self.images, self.counts = grown(self.images, size + 1, axis=2), grown(self.counts, size + 1, axis=1)
+        stored = self.images, self.counts, self.sizes
+        _add(*stored, self.basis.image_of(inputs), self.scale, group, self.basis.images, self.at_anchors)
 
 
 class ByLeverage(InducingRidge):
@@ -50,12 +51,11 @@ class ByLeverage(InducingRidge):
         self.priors, self.prior, self.share = priors, prior, data.memory.get("reach", 1.0) ** 4
         self.latest: Any = None, None  # An input is probed just before it is added.
         self.usual = np.quantile(1 - self.explained / (priors(states_of(data)) / basis.variance + 1e-30), 0.98)
-        self.inverses = np.array(
-            [(whitener := penalized_whitener(gram, prior)).T @ whitener for gram in self.grams], "f4"
-        )
+        whiteners = (blas.invert(penalized_factor(gram, prior)) for gram in self.grams)
+        self.inverses = np.array([whitener.T @ whitener for whitener in whiteners], np.float32)
 
-    def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
-        features = self.at_points if similarities is None else self.basis.whitener @ similarities.astype(np.float32)
+    def evidence(self, inputs: Any, similarities: Singles | None) -> Floats:
+        features = self.basis.at_points.T if similarities is None else self.basis.whitener @ similarities.T
         self.latest = inputs, features
         priors = self.priors(inputs) / self.basis.variance + 1e-30
         unexplained = np.maximum((1 - self.usual) * priors - (features**2).sum(0), 0.0)
@@ -63,7 +63,7 @@ class ByLeverage(InducingRidge):
         return self.share * np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:
-        features = self.latest[1] if inputs is self.latest[0] else self.basis.features(inputs)
+        features = self.latest[1] if inputs is self.latest[0] else self.basis.features(inputs).T
         _downdate(self.inverses[group], features[:, 0])
 
 
@@ -74,25 +74,40 @@ def _weight(square: np.float32, scale: np.float32) -> np.float32:
 
 
 @vectorized
-def _soft_counts(images: Singles, counts: Singles, queries: Singles, scale: np.float32) -> Floats:
-    """The weight of the first images, which have these counts, at each query."""
-    totals, squares = np.zeros(queries.shape[1]), np.empty(len(counts), np.float32)
-    for query in range(len(totals)):
-        measure(images, queries[:, query], squares)
-        total = np.float32(0)
-        for index in range(len(counts)):
-            total += counts[index] * _weight(squares[index], scale)
-        totals[query] = total
+def _soft_counts(images: Singles, counts: Singles, sizes: Ints, queries: Singles, scale: np.float32) -> Floats:
+    """The weight of each group's images, which have these counts, as ``[query, group]``."""
+    totals, room = np.zeros((queries.shape[1], len(sizes))), np.empty(counts.shape[1], np.float32)
+    for group in range(len(sizes)):
+        squares, own = room[: sizes[group]], counts[group]
+        for query in range(len(totals)):
+            measure(images[group], queries[:, query], squares)
+            total = np.float32(0)
+            for index in range(len(squares)):
+                total += own[index] * _weight(squares[index], scale)
+            totals[query, group] = total
     return totals
 
 
 @vectorized
-def _add_weights(images: Singles, point: Singles, scale: np.float32, totals: Floats) -> None:
-    """Add the weight of ``point`` to the total at each image."""
+def _add(
+    images: Singles,
+    counts: Singles,
+    sizes: Ints,
+    new: Singles,
+    scale: np.float32,
+    group: int,
+    anchors: Singles,
+    totals: Floats,
+) -> None:
+    """Append one image to a group, and add its weight to the total at each anchor."""
+    for axis in range(len(new)):
+        images[group, axis, sizes[group]] = new[axis, 0]
+    counts[group, sizes[group]] = 1
+    sizes[group] += 1
     squares = np.empty(len(totals), np.float32)
-    measure(images, point, squares)
+    measure(anchors, new[:, 0], squares)
     for index in range(len(totals)):
-        totals[index] += _weight(squares[index], scale)
+        totals[index, group] += _weight(squares[index], scale)
 
 
 @vectorized

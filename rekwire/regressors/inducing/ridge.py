@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats
-from rekwire._core.native import vectorized
+from rekwire._core import blas
+from rekwire._core.basics import Floats, Ints, Singles
+from rekwire._core.native import jit, vectorized
 from rekwire.regressors.batch import Data, Targets
-from rekwire.regressors.inducing.basis import NUGGET, Basis, Metric, Singles, inverse_factor
+from rekwire.regressors.inducing.basis import NUGGET, Basis, Metric
 
 PERSISTENCE = 0.95  # ρ
 FIRM_NUGGET = 1e-3
@@ -71,9 +72,9 @@ def basis_size(data: Data, most: float = POINTS, least: int = 1) -> int:
     return int(max(min(max(wanted, least), most, affordable), 1))
 
 
-def penalized_whitener(gram: Floats, ridge: float) -> Floats:
-    """L⁻¹ for ``gram`` plus a ridge, which is at least what rounding in single precision could have taken away."""
-    return inverse_factor(gram + max(ridge, 2e-7 * np.trace(gram)) * np.eye(len(gram)))
+def penalized_factor(gram: Singles, ridge: float) -> Floats:
+    """L for ``gram`` plus a ridge, which is at least what rounding in single precision could have taken away."""
+    return blas.cholesky(gram.astype(float), max(ridge, 2e-7 * np.trace(gram)))
 
 
 class InducingRidge:
@@ -84,32 +85,32 @@ class InducingRidge:
 
     def __init__(self, data: Data, basis: Basis, ridge: float, least_spread: float = 0.0, slack: float = 0.0) -> None:
         self.data, self.basis, self.ridge, self.slack = data, basis, ridge, slack
-        moves, self.at_points = data.transitions, basis.at_points
+        moves, size = data.transitions, len(basis)
         self.least_spread = max(least_spread, data.problem.reward_size() / 100 if data.problem else 0.0)
-        features = np.ascontiguousarray(basis.features(states_of(data)).T)
+        features = basis.features(states_of(data))
         self.mean_reward = float(np.average(moves.rewards, weights=data.counts)) if moves else 0.0
-        self.explained, self.grams, gains = np.vecdot(features, features), [], []
-        for group in range(data.group_count):
+        self.explained, self.grams = np.vecdot(features, features), []
+        # [group, inducing point, what the labels are linear in]
+        self.gain = np.zeros((data.group_count, size, size + 2 if moves else len(features)), np.float32)
+        for group, gain in enumerate(self.gain):
             own = np.flatnonzero(data.groups == group)
-            here = features[moves.origins[own] if moves else own]
-            weighted = here.T * data.counts[own].astype(np.float32)
-            gram = (weighted @ here).astype(float)
-            self.grams.append(gram)
-            whitener = penalized_whitener(gram, ridge).astype(np.float32)
             if moves:
-                shares = moves.shares[own]
-                constants = moves.rewards[own] - self.mean_reward, shares.sum(axis=1) - 1
-                weighted = weighted @ np.column_stack((shares @ features - PERSISTENCE * here, *constants)).astype("f4")
+                inputs = moves.origins, moves.rewards - self.mean_reward, data.counts
+                outcomes = moves.shares.indptr, moves.shares.indices, moves.shares.data
+                here, labels = gather(features, own, *inputs, *outcomes, PERSISTENCE)
+                basis.write_gain(self._weights(here, labels.T @ here), PERSISTENCE, gain)
             else:
-                weighted, own_columns = np.zeros((len(weighted), len(features)), np.float32), weighted
-                weighted[:, own] = own_columns
-            gains.append((whitener @ self.at_points).T @ (whitener @ weighted))
-        self.gain = np.array(gains)  # [group, inducing point, what the labels are linear in]
+                roots = np.sqrt(data.counts[own, None], dtype=np.float32)
+                here = roots * features[own]
+                gain[:, own] = basis.at_points @ self._weights(here, roots * here).T
         if moves:
             self.anchors = basis.points
-            self.gain[..., :-2] = (self.gain[..., :-2] + PERSISTENCE * self.at_points.T) @ basis.whitener
         if data.problem:
             data.problem.ledger.settings |= {} if data.variant else {"ridge": ridge}
+
+    def _weights(self, here: Singles, crosses: Singles) -> Singles:
+        self.grams.append(here.T @ here)
+        return blas.solve(crosses, penalized_factor(self.grams[-1], self.ridge).astype(np.float32))
 
     def solve(self, targets: Targets) -> tuple[float, Floats, float]:
         offsets = np.empty(self.gain.shape[1::-1])
@@ -122,16 +123,16 @@ class InducingRidge:
         return level + self.mean_reward, offsets, max(spread, self.least_spread)
 
     def probe(self, inputs: Any) -> tuple[Any, Floats]:
-        similarities = None if inputs is self.basis.points else self.basis.similarities(inputs, np.float64)
+        similarities = None if inputs is self.basis.points else self.basis.similarities(inputs)
         evidence = self.evidence(inputs, similarities)
-        interpolation = None if similarities is None else (self.basis.inverse @ similarities).T
-        narrowing = 1 / np.sqrt(evidence + 1e-300)
+        interpolation, narrowings = similarities, narrowing(evidence)
+        if similarities is not None:
+            self.basis.interpolate(similarities, interpolation := np.empty_like(similarities))
 
         def answer(weights: tuple[float, Floats, float]) -> tuple[Floats, Floats]:
             level, offsets, spread = weights
-            return level + (
-                offsets if interpolation is None else interpolation @ offsets
-            ), spread * narrowing + self.slack
+            centres = level + (offsets if interpolation is None else interpolation @ offsets)
+            return centres, spread * narrowings + self.slack
 
         return answer, evidence
 
@@ -146,9 +147,48 @@ class InducingRidge:
             return {"reach": 1.0}
         return {"reach": max(data.memory.get("reach", 1.0) * (CLOSER if data.unknown_share <= RARE else 1), CLOSEST)}
 
-    def evidence(self, inputs: Any, similarities: Floats | None) -> Floats:
+    def evidence(self, inputs: Any, similarities: Singles | None) -> Floats:
         """As ``[input, group]``. ``similarities`` are the basis's, or ``None`` for the inducing points themselves."""
         raise NotImplementedError
+
+
+@vectorized
+def gather(
+    features: Singles,
+    inputs: Ints,
+    origins: Ints,
+    rewards: Floats,
+    counts: Floats,
+    starts: Ints,
+    successors: Ints,
+    shares: Singles,
+    persistence: float,
+) -> tuple[Singles, Singles]:
+    """For these inputs, ψ and what their labels less the prior are linear in, times the roots of their counts.
+
+    Input i leads to ``successors[starts[i]:starts[i + 1]]``, with those ``shares``, and otherwise ends.
+    """
+    here = np.empty((len(inputs), features.shape[1]), np.float32)
+    labels = np.empty((len(inputs), features.shape[1] + 2), np.float32)
+    for index, number in enumerate(inputs):
+        origin, own, label = features[origins[number]], here[index], labels[index]
+        root = np.float32(math.sqrt(counts[number]))
+        kept, going = np.float32(persistence) * root, 0.0
+        for entry in range(len(own)):
+            own[entry], label[entry] = root * origin[entry], -kept * origin[entry]
+        for outcome in range(starts[number], starts[number + 1]):
+            successor, share = features[successors[outcome]], np.float32(shares[outcome]) * root
+            going += shares[outcome]
+            for entry in range(len(own)):
+                label[entry] += share * successor[entry]
+        label[-2], label[-1] = root * rewards[number], root * (going - 1)
+    return here, labels
+
+
+@jit
+def narrowing(evidence: Any) -> Any:
+    """A width, as a share of the labels' spread."""
+    return 1 / np.sqrt(evidence + 1e-300)
 
 
 @vectorized

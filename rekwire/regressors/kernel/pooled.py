@@ -12,13 +12,14 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints
 from rekwire._core.fields import Fields, Views, views
-from rekwire._core.native import jit, vectorized
+from rekwire._core.native import jit
 from rekwire._core.rows import ENDED, FIRST_ROW
 from rekwire._core.threads import Map, one_thread
 from rekwire._core.vectors import dot
 from rekwire.regressors.design import Design
 from rekwire.regressors.fit import MAX_VALUES, Answers, Fit
-from rekwire.regressors.inducing.basis import Basis, Metric, Singles, measure
+from rekwire.regressors.inducing.basis import Basis, Metric
+from rekwire.regressors.inducing.distances import matern, project, whiten_twice
 from rekwire.regressors.inducing.pooled import Moments
 from rekwire.regressors.inducing.ridge import FIRM_NUGGET, back_up
 from rekwire.regressors.problem import Problem
@@ -48,12 +49,13 @@ class PooledFit(Fit):
     relevance: Floats  # or empty
     images: Any  # of the points, [coordinate, point]
     length: float
-    inverse: Floats  # of the points' kernel matrix
+    whitener: Any
     gain: Any
     doubts: Floats  # [point, action]: the posterior deviation, as a share of the prior's
     offsets: Floats  # [point, action]
-    weights: Floats  # [action, point] for the offsets, and then for 1 less the doubts
-    weighed: bool  # whether those are up to date
+    heights: Any  # [action, point]: the offsets, and then 1 less the doubts
+    weights: Any  # the kernels' weights that interpolate those,
+    weighed: bool  # and whether they are up to date
     level: float
     spread: float  # of V
     mean_reward: float
@@ -68,7 +70,7 @@ class PooledFit(Fit):
     taken: int  # and how much the moments hold
 
     online, anchored, variants, stale_after, caution = False, True, 5, 6.0, 0.0
-    boldness, support = 0.02, EVIDENCE
+    boldness, support, forked = 0.02, EVIDENCE, False
 
     def __init__(self, given: Any, problem: Problem, variant: int = 0) -> None:
         super().__init__(problem)
@@ -77,10 +79,11 @@ class PooledFit(Fit):
         self.heuristic, self.slack = "the adaptive kernel's width is a heuristic", given.slack
         self.ridge = given.ridge or max(RIDGE, (given.sigma / given.norm_bound) ** 2 if given.norm_bound else 0.0)
         self.least_spread = max(given.sigma * (given.noise is not None), problem.reward_size() / 100)
-        self.centre, self.scales, self.state = np.zeros((3, self.design.width))
-        self.relevance, self.inverse, self.doubts, self.offsets, self.weights = np.zeros((5, 0, 0))
-        self.images, self.gain = np.zeros((0, 0), np.float32), np.zeros((0, 0, 0), np.float32)
-        self.image, self.similarities = np.zeros((2, self.design.width), np.float32)
+        self.centre, self.scales = np.zeros((2, self.design.width))
+        self.relevance, self.doubts, self.offsets = np.zeros((3, 0, 0))
+        self.images, self.whitener, self.heights, self.weights, self.similarities = np.zeros((5, 0, 0), np.float32)
+        self.state, self.image = np.zeros((1, self.design.width)), np.zeros((self.design.width, 1), np.float32)
+        self.gain = np.zeros((0, 0, 0), np.float32)
         if problem.searching:
             self.slack, self.surprise = math.inf, SURPRISE * problem.reward_size()
         self.used: dict[str, Any] = {}  # the memory behind these points
@@ -94,7 +97,7 @@ class PooledFit(Fit):
         return FIRST_ROW + len(self.offsets)
 
     def anchors(self, layer: int) -> Any:
-        return self.moments.basis.points if self.taken else np.zeros((0, 0))
+        return self.points if self.taken else np.zeros((0, 0))
 
     def prepare(self) -> bool:
         logged = self.store.logged
@@ -107,6 +110,8 @@ class PooledFit(Fit):
             self._take(*self._sample(np.arange(1 + self.taken * (not remade), logged + 1)), spread)
             self.taken = logged
             self._solve(spread)
+        if self.forked:  # It will take no more transitions, and these are most of its memory.
+            del self.moments
         return remade
 
     def _choose_points(self) -> None:
@@ -124,9 +129,9 @@ class PooledFit(Fit):
         basis = Basis(self.candidates, metric, size, None, 0.0, FIRM_NUGGET, self.length)
         self.mean_reward = self.store.log_reward[1 : self.based_at + 1].mean()
         self.moments = Moments(basis, self.store.actions, self.mean_reward)
-        self.centre, self.scales, self.images, self.inverse = metric.centre, metric.scales, basis.images, basis.inverse
-        self.relevance = np.zeros((0, 0)) if metric.relevance is None else metric.relevance
-        self.similarities = np.zeros(len(basis), np.float32)
+        self.centre, self.scales, self.relevance = metric.centre, metric.scales, metric.relevance
+        self.images, self.whitener, self.points = basis.images, basis.whitener, basis.points
+        self.similarities = np.zeros((1, len(basis)), np.float32)
 
     def _sample(self, entries: Ints) -> tuple[Ints, Floats]:
         """Some of these entries of the log, each weighted by its chance. Novel ones are likelier, and endings sure."""
@@ -153,7 +158,8 @@ class PooledFit(Fit):
     def _solve(self, spread: Map) -> None:
         self.gain, doubts = self.moments.solve(self.ridge, spread)
         self.doubts, self.offsets = np.ascontiguousarray(doubts.T), np.zeros(doubts.T.shape)
-        self.weights, self.credit = np.concatenate([0 * doubts, (1 - doubts) @ self.inverse]), EVIDENCE
+        self.heights = np.concatenate([0 * doubts, 1 - doubts], dtype=np.float32)
+        self.weights, self.weighed, self.credit = np.empty_like(self.heights), False, EVIDENCE
         if self.problem.searching:
             self.credit = LEAST_EVIDENCE / max(np.quantile(doubts**-2 - 1, FRONTIER), LEAST_EVIDENCE)
 
@@ -182,14 +188,17 @@ class PooledFit(Fit):
                 self.write(answers, 0, action, 0.0, 1.0)
             return
         if not self.weighed:
-            _weigh(self.inverse, self.offsets, self.weights)
+            for point in range(len(self.offsets)):
+                for action in range(actions):
+                    self.heights[action, point] = self.offsets[point, action]
+            whiten_twice(self.whitener, self.heights, self.weights)
             self.weighed = True
-        self.design.load(row, 0, 1.0, self.state)
-        _project(self.state, self.centre, self.scales, self.relevance, self.image)
-        _compare(self.images, self.image, np.float32(1 / self.length), self.similarities)
+        self.design.load(row, 0, 1.0, self.state[0])
+        project(self.state, self.centre, self.scales, self.relevance, self.image)
+        matern(self.images, self.image, 1 / self.length, self.similarities)
         for action in range(actions):
-            doubt = min(max(1 - dot(self.weights[actions + action], self.similarities), 1e-4), 1.0)
-            self.write(answers, 0, action, dot(self.weights[action], self.similarities), doubt)
+            doubt = min(max(1 - dot(self.weights[actions + action], self.similarities[0]), 1e-4), 1.0)
+            self.write(answers, 0, action, dot(self.weights[action], self.similarities[0]), doubt)
 
     @jit
     def write(self, answers: Answers, index: int, action: int, offset: float, doubt: float) -> None:
@@ -215,11 +224,12 @@ class PooledFit(Fit):
     def fork(self, problem: Problem, variant: int = 0) -> Fit:
         if variant or not self.taken:
             fork = PooledFit(self.given, problem, variant)
-            fork.memory = self.memory
-            return fork
-        fork = copy.copy(self)
-        fork.moments, fork.offsets, fork.weights = copy.copy(self.moments), self.offsets.copy(), self.weights.copy()
-        fork.moments.grams, fork.moments.crosses = self.moments.grams.copy(), self.moments.crosses.copy()
+        else:
+            fork = copy.copy(self)
+            fork.moments, fork.offsets = copy.copy(self.moments), self.offsets.copy()
+            fork.heights, fork.weights = self.heights.copy(), self.weights.copy()
+            fork.moments.grams, fork.moments.crosses = self.moments.grams.copy(), self.moments.crosses.copy()
+        fork.memory, fork.forked = self.memory, True
         return fork
 
     def progress(self) -> Views:
@@ -242,35 +252,3 @@ class PooledFit(Fit):
                 fields.fill({"grams": self.moments.grams, "crosses": self.moments.crosses})
                 self._solve(spread)
             self.relabel(0, fields.array("values", (2, self.columns())))
-
-
-@vectorized
-def _weigh(inverse: Floats, offsets: Floats, weights: Floats) -> None:
-    """Write K⁻¹ · ``offsets`` into the first rows of ``weights``."""
-    weights[: offsets.shape[1]] = 0.0
-    for point in range(len(offsets)):
-        for action in range(offsets.shape[1]):
-            row, own, offset = inverse[point], weights[action], offsets[point, action]
-            for other in range(len(own)):
-                own[other] += offset * row[other]
-
-
-@vectorized
-def _project(state: Floats, centre: Floats, scales: Floats, relevance: Floats, image: Singles) -> None:
-    """A ``Metric``'s image of one state."""
-    for axis in range(len(state)):
-        state[axis] = min(max((state[axis] - centre[axis]) * scales[axis], -1e9), 1e9)
-    for axis in range(len(state)):
-        total = 0.0 if len(relevance) else state[axis]
-        for other in range(len(relevance)):
-            total += state[other] * relevance[other, axis]
-        image[axis] = total
-
-
-@vectorized
-def _compare(images: Singles, image: Singles, scale: np.float32, similarities: Singles) -> None:
-    """A ``Basis``'s similarities to one image."""
-    measure(images, image, similarities)
-    for point in range(len(similarities)):
-        distance = min(np.sqrt(similarities[point]) * scale, np.float32(30))
-        similarities[point] = (1 + distance) * np.exp(-distance)

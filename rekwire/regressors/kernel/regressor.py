@@ -14,6 +14,7 @@ from rekwire._core.basics import Floats, finite_number, finite_vector, require_m
 from rekwire.features import Observation
 from rekwire.regressors.alarm import ROUNDING
 from rekwire.regressors.fit import Fit
+from rekwire.regressors.inducing.fit import inducing_fit
 from rekwire.regressors.kernel.adaptive import AdaptiveKernel
 from rekwire.regressors.kernel.dictionary import NUGGET, Dictionary, split_white
 from rekwire.regressors.kernel.exact import ExactKernel
@@ -116,7 +117,7 @@ class Kernel(EllipsoidRegressor):
             )
         settings = {"kernel": self.signal, "noise": self.sigma if self.noise is not None or self.white else None}
         settings |= {name: getattr(self, name) for name in ("norm_bound", "ridge", "max_places", "slack")}
-        fit = Refitted(AdaptiveKernel(**settings), problem)
+        fit = inducing_fit(AdaptiveKernel(**settings), problem)
         fit.pools = pools and not (
             problem.recurs or problem.facts.deterministic
         )  # Exact labels lose little by thinning.

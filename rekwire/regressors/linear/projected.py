@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Ints
+from rekwire._core.basics import Floats, Ints, Singles
 from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data
-from rekwire.regressors.inducing.basis import Basis, Singles
+from rekwire.regressors.inducing.basis import Basis
 from rekwire.regressors.inducing.evidence import ByLeverage
 from rekwire.regressors.inducing.ridge import FIRM_NUGGET, MAX_INPUTS, basis_size, needs_firm_fit, states_of
 

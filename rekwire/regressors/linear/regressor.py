@@ -6,11 +6,11 @@ import numpy as np
 
 from rekwire._core.basics import finite_number, finite_vector, positive
 from rekwire.regressors.fit import Fit
+from rekwire.regressors.inducing.fit import inducing_fit
 from rekwire.regressors.linear.ellipsoid import LARGEST_INPUT, Ellipsoid, EllipsoidRegressor
 from rekwire.regressors.linear.fit import RidgeFit
 from rekwire.regressors.linear.projected import Projected
 from rekwire.regressors.problem import Problem
-from rekwire.regressors.refitted import Refitted
 
 
 class Linear(EllipsoidRegressor):
@@ -68,7 +68,7 @@ class Linear(EllipsoidRegressor):
         listed = None if self.norm_bound else problem.inputs().list_states()
         if listed or self.norm_bound or not problem.relabelled:
             return RidgeFit(self, problem, listed)
-        return Refitted(Projected(self), problem)
+        return inducing_fit(Projected(self), problem)
 
     def update(self, x: Any, y: float) -> None:
         model = self._loaded(x)
