@@ -212,11 +212,9 @@ def _working(as_json: bool, carry_on: str) -> Iterator[None]:
 
 
 def _episodes(episodes: int | None, steps: int | None, *tasks: Any) -> int | None:
-    return (
-        (1000 if all(task.space.discrete for task in tasks) else 100)
-        if episodes is None and steps is None
-        else episodes
-    )
+    if episodes is not None or steps is not None:
+        return episodes
+    return 1000 if all(task.space.discrete for task in tasks) else 100
 
 
 def _show(text: str, file: Any = None) -> None:

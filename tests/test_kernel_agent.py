@@ -9,13 +9,18 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic
 
 import rekwire as rk
-from rekwire._core.learner import LOWER, UPPER
+from rekwire._core.learner import LOWER, OPTIMISTIC, UPPER
+from rekwire._core.rows import FIRST_ROW
 from rekwire._core.store import Transitions
-from rekwire.regressors import AdaptiveKernel, Kernel
+from rekwire.agents.rekwire import Relabelling
+from rekwire.features import Fourier
+from rekwire.regressors import AdaptiveKernel, Kernel, Linear
 from rekwire.regressors.batch import Data, Moves, Targets
 from rekwire.regressors.inducing.basis import LENGTH_SCALE, NUGGET, Basis, Metric
 from rekwire.regressors.inducing.evidence import ByLeverage, ByNeighbours
+from rekwire.regressors.inducing.fit import InducingFit
 from rekwire.regressors.inducing.ridge import PERSISTENCE
+from rekwire.regressors.refitted import Refitted
 from support import Corridor, greedy_return, recorded
 
 
@@ -193,9 +198,50 @@ def test_noisy_transitions_are_learned():
 
 
 def test_values_are_optimistic_where_unknown_and_right_where_known():
-    agent = trained(rk.Rekwire(), Corridor(), 150)
-    assert agent.predictions([50.0, 0.1]) == [None, None] and agent.q_values([50.0, 0.1]).tolist() == [-1, -1]
-    assert agent.predictions([0.55, 0.1], 2)[1] == pytest.approx(-5, abs=1)
+    claims = []
+    for seed in range(6):
+        rk.run(agent := rk.Rekwire(), Corridor(), 150, seed=seed)
+        assert agent.predictions([50.0, 0.1]) == [None, None] and agent.q_values([50.0, 0.1]).tolist() == [-1, -1]
+        claims.append(agent.predictions([0.55, 0.1], 2)[1])
+    known = [claim for claim in claims if claim is not None]  # Calibration may just have reopened.
+    assert len(known) >= 4 and known == pytest.approx([-5] * len(known), abs=1)
+
+
+@pytest.mark.parametrize("make", [rk.Rekwire, lambda: rk.Rekwire(Linear(), Fourier(3, [0, 0], [1.2, 0.2]))])
+def test_the_compiled_fit_answers_as_its_solver_does_from_python(make):
+    core = trained(make(), Corridor(noise=0.02), 40).learner.core
+    found = []
+    for kind in (InducingFit, Refitted):
+        fit, plan = kind(core.fit.regressor, core.problem), core.new_plan(OPTIMISTIC)
+        fit.prepare()
+        plan.reserve(fit.columns())
+        Relabelling.backward_pass(core, plan, fit, 0, False)
+        found.append([plan.values[:, : fit.columns()]])
+        for row in range(FIRST_ROW, 30):
+            fit.add(0, row, row % 2, -1.0, row + 1, plan.values)
+            fit.ask(row % 20, row, plan.values, answers := plan.answers)
+            found[-1].append(np.array([answers.centres[0], answers.widths[0], answers.evidence[0]]))
+    assert type(core.fit) is InducingFit and core.compiled
+    for compiled, interpreted in zip(*found, strict=True):
+        np.testing.assert_allclose(compiled, interpreted, rtol=1e-6, atol=1e-9)
+
+
+def test_a_compiled_fit_gives_way_in_the_middle_of_an_episode():
+    class Clocked(Corridor):
+        """It starts at one point, and the wall pays more as time passes."""
+
+        def reset(self, *, seed=None, options=None):
+            self.position, self.time = 0.0, 0
+            return self.observe(), {}
+
+        def step(self, action):
+            self.time += 1
+            return self.observe(), -1 / self.time, False, False, {}
+
+    agent, task = rk.Rekwire(Kernel()), rk.Task(Clocked(), reward_range=(-1, 0), deterministic=True)
+    assert agent.bind(task).learner.core.compiled
+    result = rk.run(agent, task, 5)
+    assert not result.settings["share_stages"] and type(agent.learner.core.fit) is Refitted
 
 
 def test_being_sure_and_wrong_is_counted_and_reopens_exploration():

@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 
-def cholesky(matrix: Any, ridge: float = 0.0) -> Any:
+def cholesky(matrix: Any, ridge: Any) -> Any:
     """The L with L Lᵀ = ``matrix`` + ``ridge`` · I."""
     matrix.flat[:: len(matrix) + 1] += ridge
     _lapack("potrf", matrix, b"U")

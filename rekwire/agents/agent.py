@@ -263,3 +263,8 @@ class Agent(Configured, ABC):
         vars(self).update({name: value for name, value in state.items() if name != "learned"})
         if state["learned"]:
             self.restore(self.task, Fields(state["learned"], ""))
+
+
+def require_agent(agent: Any) -> None:
+    if not isinstance(agent, Agent):
+        raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire(), or a loaded one")

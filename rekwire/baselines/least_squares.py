@@ -19,7 +19,7 @@ from rekwire._core.ledger import Ledger
 from rekwire._core.masks import ACTING, BACKUPS, Masks
 from rekwire._core.native import Part, jit
 from rekwire._core.random import Random
-from rekwire._core.rows import ENDED, Core, over_rows
+from rekwire._core.rows import ENDED, FIRST_ROW, Core, over_rows
 from rekwire._core.store import Transitions
 from rekwire._core.vectors import dot
 from rekwire.agents.agent import Agent, Binding
@@ -27,6 +27,8 @@ from rekwire.features import Observation, OneHot, as_features
 from rekwire.regressors.design import Design
 from rekwire.regressors.linear.factor import Factor
 from rekwire.spaces import State
+
+MAX_ARRIVALS = 10_000_000  # stages × states × features
 
 
 class LeastSquaresAgent(Agent):
@@ -116,7 +118,8 @@ class LeastSquares(Core):
     seed: int
     logged: int  # steps to come from a log, which need no plan
     blocks: int
-    onward: Floats  # [1, row]: the next stage's V
+    arrivals: Floats  # [stage, row, feature]: Σ φ over the steps that led to the row, and in row 0, Σ φ r; or empty
+    onward: Floats  # for each row, the next stage's V
     valued: Any  # for each row, the last ``visit`` that set it
     visit: int
     q: Floats  # scratch space
@@ -125,7 +128,7 @@ class LeastSquares(Core):
         self.design, self.store, self.masks = design, Transitions(horizon, design.actions), Masks(design.actions)
         self.random, self.lots, self.ridge, self.exploring = Random(), Random(), ridge, (beta, noise, cap)
         self.store.keeps_log, self.blocks = True, design.actions if design.per_action else 1
-        self.onward, self.valued, self.q = np.zeros((1, 1)), np.zeros(1, np.int64), np.zeros(design.actions)
+        self.onward, self.valued, self.q = np.zeros(1), np.zeros(1, np.int64), np.zeros(design.actions)
         self.snapshots: dict[Any, Weights] = {}
         self.size()
 
@@ -141,20 +144,38 @@ class LeastSquares(Core):
 
     @jit
     def backward_pass(self, weights: Weights) -> None:
-        store, horizon = self.store, self.store.layers
         self.random.seed(self.seed)
-        for stage in range(horizon - 1, -1, -1):
-            moments, pair, self.visit = weights.table[stage], store.first_pair[stage], self.visit + 1
+        for stage in range(self.store.layers - 1, -1, -1):
+            moments, self.visit = weights.table[stage], self.visit + 1
             moments[:] = 0.0
-            while pair:
-                total, outcome = store.reward[pair], store.first[pair]
-                while outcome and stage + 1 < horizon:
-                    total += store.weight[outcome] * self.value(weights, stage + 1, store.successor[outcome])
-                    outcome = store.next_outcome[outcome]
-                self.design.add(store.row[pair], store.action[pair], total, moments)
-                pair = store.next_pair[pair]
+            if len(self.arrivals):
+                self.sum_by_successor(weights, stage, moments)
+            else:
+                self.sum_by_pair(weights, stage, moments)
             for block in range(self.blocks):
                 self.solve(stage * self.blocks + block, moments[block * self.design.width :], weights.noise)
+
+    @jit
+    def sum_by_pair(self, weights: Weights, stage: int, moments: Floats) -> None:
+        """Add Σ φ·label."""
+        store, pair = self.store, self.store.first_pair[stage]
+        while pair:
+            total, outcome = store.reward[pair], store.first[pair]
+            while outcome and stage + 1 < store.layers:
+                total += store.weight[outcome] * self.value(weights, stage + 1, store.successor[outcome])
+                outcome = store.next_outcome[outcome]
+            self.design.add(store.row[pair], store.action[pair], total, moments)
+            pair = store.next_pair[pair]
+
+    @jit
+    def sum_by_successor(self, weights: Weights, stage: int, moments: Floats) -> None:
+        """The same, at a cost that does not grow with the transitions."""
+        for row in range(self.store.rows if stage + 1 < self.store.layers else 1):
+            sums = self.arrivals[stage, row]
+            if dot(sums, sums) > 0:
+                value = self.value(weights, stage + 1, row) if row != ENDED else 1.0
+                for entry in range(len(sums)):
+                    moments[entry] += value * sums[entry]
 
     @jit
     def solve(self, layer: int, moments: Floats, noise: float) -> None:
@@ -173,8 +194,8 @@ class LeastSquares(Core):
     def value(self, weights: Weights, stage: int, row: int) -> float:
         if row != ENDED and self.valued[row] != self.visit:
             self.appraise(weights, stage, row)
-            self.onward[0, row], self.valued[row] = self.q[self.masks.best(row, self.q, BACKUPS)], self.visit
-        return self.onward[0, row]
+            self.onward[row], self.valued[row] = self.q[self.masks.best(row, self.q, BACKUPS)], self.visit
+        return self.onward[row]
 
     @jit
     def appraise(self, weights: Weights, stage: int, row: int) -> None:
@@ -203,11 +224,14 @@ class LeastSquares(Core):
     def learn(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         self.store.record(stage, row, action, reward, successor, 1.0)
         self.logged -= self.logged > 0
-        return self.absorb(stage, row, action)
+        return self.absorb(stage, row, action, reward, successor)
 
     @jit
-    def absorb(self, stage: int, row: int, action: int) -> bool:
+    def absorb(self, stage: int, row: int, action: int, reward: float, successor: int) -> bool:
         """Add φφᵀ to Λ. Returns whether φ had less than one label's evidence, the ridge's aside."""
+        if len(self.arrivals):
+            self.design.add(row, action, reward, self.arrivals[stage, ENDED])
+            self.design.add(row, action, 1.0 * (successor != ENDED), self.arrivals[stage, successor])
         layer, work = self.load(stage, row, action), self.factor.work
         prior = dot(work, work) / self.factor.ridges[layer]
         leverage = self.factor.absorb(layer, 0.0)[1]
@@ -217,6 +241,11 @@ class LeastSquares(Core):
         """Features of unknown size wait for their first state."""
         self.factor = Factor(self.design.width, np.full(self.store.layers * self.blocks, self.ridge))
         self.weights = Weights(self.store.layers, self.design.dimension, *self.exploring)
+        states, dimension = self.design.features.space.size or math.inf, self.design.dimension
+        shape: Any = self.store.layers, FIRST_ROW + states, dimension
+        # With as many features as pairs, these sums would be mostly zeros.
+        pays = dimension < states * self.design.actions and math.prod(shape) <= MAX_ARRIVALS
+        self.arrivals = np.zeros(shape if pays else (0, 0, 0))
 
     def admit(self, row: int, state: State) -> None:
         self.design.write(row, state)
@@ -227,7 +256,7 @@ class LeastSquares(Core):
 
     def reserve(self, rows: int) -> None:
         self.store.admit(rows - 1)
-        self.onward, self.valued = grown(self.onward, rows, axis=1), grown(self.valued, rows)
+        self.onward, self.valued = grown(self.onward, rows), grown(self.valued, rows)
 
     def values(self, view: int, row: int, stages: range) -> Floats:
         """From all its data. RLSVI's optimistic view is a draw, with the latest episode's random numbers."""
@@ -260,6 +289,7 @@ class LeastSquares(Core):
     @jit
     def absorb_all(self) -> None:
         store = self.store
-        for outcome in store.log_outcome[1 : store.logged + 1]:
+        for entry in range(1, store.logged + 1):
+            outcome, reward = store.log_outcome[entry], store.log_reward[entry]
             pair = store.owner[outcome]
-            self.absorb(store.layer[pair], store.row[pair], store.action[pair])
+            self.absorb(store.layer[pair], store.row[pair], store.action[pair], reward, store.successor[outcome])

@@ -113,10 +113,12 @@ class Stepped:
         return self.state(observation), finite_number("the reward", reward), bool(terminated), bool(truncated)
 
     def read_mask(self, state: State, last: bool) -> bool:
+        if not self.may_mask:
+            return False
         mask = self.info.get("action_mask") if self.info else None
         if mask is None and self.action_masks is not None:
             mask = self.action_masks() if callable(self.action_masks) else self.action_masks
-        if mask is None or not self.may_mask or (last and (self.space.size or not np.any(mask))):
+        if mask is None or (last and (self.space.size or not np.any(mask))):
             return False
         try:
             self.mask = as_mask(mask, self.space.actions)

@@ -11,7 +11,7 @@ import numpy as np
 from rekwire._core.basics import Floats, whole
 from rekwire._core.learner import GREEDY
 from rekwire._core.masks import masked
-from rekwire.agents import Agent
+from rekwire.agents.agent import Agent, require_agent
 from rekwire.envs.copies import spare_env
 from rekwire.envs.running_statistics import freeze_statistics, read_statistics, restore_statistics
 from rekwire.envs.seeding import sparing_globals
@@ -33,8 +33,7 @@ def evaluate(agent: Agent, task: Any, episodes: int = 20, seed: int = 0) -> Floa
     >>> rk.evaluate(agent, task, episodes=3).tolist()
     [1.0, 1.0, 1.0]
     """
-    if not isinstance(agent, Agent):
-        raise TypeError(f"{agent!r} is not an agent; pass one that has learned, such as what rekwire.load gives")
+    require_agent(agent)
     agent.trained()
     return _returns(agent, task, whole("episodes", episodes), whole("seed", seed, 0), agent.statistics())
 
@@ -45,9 +44,8 @@ def _returns(agent: Agent, given: Any, episodes: int, seed: int, statistics: Any
         agent.require_spaces(task)
         if task.horizon > agent.facts.horizon and not agent.gamma:
             raise ValueError(f"{task.name}'s horizon is {task.horizon}, and the agent's only {agent.facts.horizon}")
-        world: Any = task.world()
-        if not task.simulated and not (callable(given) and task.env.unwrapped is not in_use):
-            world = Stepped(task, _spare(task))
+        is_own = task.simulated or (callable(given) and task.env.unwrapped is not in_use)
+        world: Any = task.world() if is_own else Stepped(task, _spare(task))
         if not task.simulated:
             restore_statistics(world.env, statistics)
             freeze_statistics(world.env)

@@ -7,7 +7,7 @@ import numpy as np
 from rekwire._core.basics import Ints, whole
 from rekwire._core.loop import Episodes
 from rekwire._core.native import Part, jit
-from rekwire.agents import Agent
+from rekwire.agents.agent import Agent, require_agent
 from rekwire.agents.own_loop import HANDED
 from rekwire.envs.task import as_task
 from rekwire.experiment.logged import Log, read_log
@@ -37,8 +37,7 @@ def fit(agent: Agent, task: Any, transitions: Any, *, seed: int = 0, progress: b
     >>> agent.act(0), agent.predictions(0)
     (1, [0.2, 0.5, None])
     """
-    if not isinstance(agent, Agent):
-        raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire()")
+    require_agent(agent)
     task = as_task(task)
     log = read_log(transitions, task, bool(agent.gamma), agent.needs_reward_range)
     firsts = np.setdiff1d(np.arange(len(log.stages)), log.following)

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from rekwire._core.loop import player
-from rekwire.agents import Agent
+from rekwire.agents.agent import Agent, require_agent
 from rekwire.agents.provenance import Meeting
 from rekwire.envs.task import Task
 from rekwire.experiment.budget import Budget, stage_remaining
@@ -48,8 +48,7 @@ class Session:
         compiled: bool = True,
         evaluations: Evaluations | None = None,
     ) -> None:
-        if not isinstance(agent, Agent):
-            raise TypeError(f"{agent!r} is not an agent; pass an instance such as rekwire.Rekwire()")
+        require_agent(agent)
         agent.leave_loop()
         self.agent, self.task, self.checkpoint_every = agent, task, checkpoint_every
         self.budget, self.certifies = Budget.of(budget, task.horizon), False

@@ -14,7 +14,8 @@ It may also have:
 - ``adapt(values, expected)``, which sees V at its anchors with optimism and without, as ``[stage, anchor]``, and
   returns a dictionary of arrays: the next ``data.memory``.
 
-The regressor itself may set ``caution``: how much the greedy policy fears thin evidence, which is 0.1 by default.
+The regressor itself may set ``caution``: how much the greedy policy fears thin evidence, which is 0.1 by default. And
+``work_per_step``: the multiplications that backward passes may spend for each step, which are 200,000 by default.
 """
 
 import math

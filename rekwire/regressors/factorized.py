@@ -157,7 +157,7 @@ class Factorized(Fit):
         labelled = 0 if self.anchored else self.store.pairs * self.stages / len(self.solvers)
         products = (states * self.store.actions + labelled) * (width + 40) / (1 + 3 * self.anchored)
         calls = self.stages * max(getattr(solver, "stage_work", STAGE_WORK) for solver in self.solvers)
-        return (products + calls) / WORK_PER_STEP
+        return (products + calls) / getattr(self.regressor, "work_per_step", WORK_PER_STEP)
 
     def fork(self, problem: Problem, variant: int = 0) -> Fit:
         fork = type(self)(self.regressor, problem, variant)

@@ -158,9 +158,9 @@ class Fit(Part):
         shown = np.flatnonzero(self.problem.masks.shown) if self.anchored else ()
         rows = np.zeros((self.store.layers * (len(shown) > 0), self.columns()), np.int64)
         for layer, own in enumerate(rows):
-            from sklearn.metrics import pairwise_distances_argmin
-
             if (anchors := self.anchors(layer)).shape[0]:
+                from sklearn.metrics import pairwise_distances_argmin
+
                 points = self.problem.inputs().points(shown, sparse=not isinstance(anchors, np.ndarray))
                 own[FIRST_ROW : FIRST_ROW + anchors.shape[0]] = shown[pairwise_distances_argmin(anchors, points)]
         return rows

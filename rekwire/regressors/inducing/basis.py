@@ -16,7 +16,7 @@ from rekwire._core import blas
 from rekwire._core.basics import Floats, Singles
 from rekwire.regressors.inducing.distances import cover, matern, project, slopes_of, whiten_twice
 
-LENGTH_SCALE = 3.0  # in spacings
+LENGTH_SCALE = 4.5  # in spacings
 COARSENESS = 5  # The reach of a sample is the spacing of a cover with this many times fewer points.
 NUGGET = 1e-5  # The least that keeps whitening accurate in single precision.
 SLOWEST = 0.02  # A coordinate counts as moving by at least this share of its spread in a step.

@@ -63,8 +63,9 @@ class ByLeverage(InducingRidge):
         return self.share * np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:
-        features = self.latest[1] if inputs is self.latest[0] else self.basis.features(inputs).T
-        _downdate(self.inverses[group], features[:, 0])
+        if inputs is not self.latest[0]:
+            self.evidence(inputs, self.basis.similarities(inputs))
+        _downdate(self.inverses[group], self.latest[1][:, 0])
 
 
 @vectorized

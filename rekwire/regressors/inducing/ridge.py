@@ -64,10 +64,10 @@ def basis_for(data: Data, metric: Any, size: int, kernel: Any) -> Basis:
     return Basis(states_of(data), metric, size, kernel, data.variant, FIRM_NUGGET if needs_firm_fit(data) else NUGGET)
 
 
-def basis_size(data: Data, most: float = POINTS, least: int = 1) -> int:
+def basis_size(data: Data, most: float = POINTS, least: int = 1, per_root: float = POINTS_PER_ROOT_INPUT) -> int:
     """How many inducing points the data support."""
     labels, problem = data.counts.sum(), data.problem
-    wanted = min(POINTS_PER_ROOT_INPUT * math.sqrt(labels), labels // 2) if problem and not problem.recurs else most
+    wanted = min(per_root * math.sqrt(labels), labels // 2) if problem and not problem.recurs else most
     affordable = math.isqrt(MAX_GAIN_ENTRIES // ((problem.layers if problem else 1) * data.group_count))
     return int(max(min(max(wanted, least), most, affordable), 1))
 
@@ -89,7 +89,7 @@ class InducingRidge:
         self.least_spread = max(least_spread, data.problem.reward_size() / 100 if data.problem else 0.0)
         features = basis.features(states_of(data))
         self.mean_reward = float(np.average(moves.rewards, weights=data.counts)) if moves else 0.0
-        self.explained, self.grams = np.vecdot(features, features), []
+        self.explained, self.grams = np.vecdot(features, features), list[Singles]()
         # [group, inducing point, what the labels are linear in]
         self.gain = np.zeros((data.group_count, size, size + 2 if moves else len(features)), np.float32)
         for group, gain in enumerate(self.gain):

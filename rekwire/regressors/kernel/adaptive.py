@@ -6,8 +6,10 @@ import numpy as np
 
 from rekwire._core.basics import Floats, positive, whole
 from rekwire.regressors.batch import BatchRegressor, Data
+from rekwire.regressors.fit import Fit
 from rekwire.regressors.inducing.basis import Basis
 from rekwire.regressors.inducing.evidence import ByNeighbours
+from rekwire.regressors.inducing.fit import inducing_fit
 from rekwire.regressors.inducing.ridge import (
     MAX_INPUTS,
     POINTS,
@@ -16,8 +18,10 @@ from rekwire.regressors.inducing.ridge import (
     needs_firm_fit,
     states_of,
 )
+from rekwire.regressors.problem import Problem
 
 GRADIENT_SAMPLES = (200, 500)  # The fewest and the most states that the metric is learned from.
+POINTS_PER_ROOT_INPUT = 4
 FIRM_RIDGE, LIGHT_RIDGE = 0.5, 0.1
 
 
@@ -36,7 +40,7 @@ class AdaptiveKernel(BatchRegressor):
         slack: It is added to the width.
     """
 
-    max_inputs = MAX_INPUTS
+    max_inputs, work_per_step = MAX_INPUTS, 60_000
 
     def __init__(
         self,
@@ -58,8 +62,12 @@ class AdaptiveKernel(BatchRegressor):
         self.norm_bound, self.ridge = positive("norm_bound", norm_bound), positive("ridge", ridge)
         self.max_places = whole("max_places", max_places)
 
+    def attach(self, problem: Problem) -> Fit | None:
+        own_solver = type(self).batch is AdaptiveKernel.batch  # A subclass's may answer in another way.
+        return inducing_fit(self, problem) if own_solver and problem.relabelled else None
+
     def batch(self, data: Data) -> "Solver":
-        size = basis_size(data, min(self.max_places, POINTS))
+        size = basis_size(data, min(self.max_places, POINTS), per_root=POINTS_PER_ROOT_INPUT)
         basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)
         ridge = self.ridge or max(
             FIRM_RIDGE if needs_firm_fit(data) else LIGHT_RIDGE,
@@ -75,9 +83,9 @@ class AdaptiveKernel(BatchRegressor):
 class Solver(ByNeighbours):
     def adapt(self, values: Floats, expected: Floats) -> dict[str, Any]:
         """Also stretch the directions along which values vary."""
-        if not self.data.transitions:
-            return {}
         memory, states, (fewest, most) = super().adapt(values, expected), states_of(self.data), GRADIENT_SAMPLES
+        if not self.data.transitions or len(states) <= fewest:
+            return memory
         early_middle_late = values[[0, len(values) // 2, len(values) * 7 // 8]]
         relevance = self.basis.relevance([early_middle_late], states[:: len(states) // most + 1])
-        return memory if relevance is None or len(states) <= fewest else memory | {"relevance": relevance}
+        return memory if relevance is None else memory | {"relevance": relevance}
