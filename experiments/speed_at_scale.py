@@ -103,8 +103,8 @@ def lander(quick, seeds):
     rk.run(rk.Rekwire(), "LunarLander-v3", steps=1 if quick else 2000)
     clock(LunarLander, "step")
     clock(Relabelling, "replan")
-    clock(Moments, "add", lambda own, states, origins, *_: (2 * len(states) + 3 * len(origins)) * len(own.basis) ** 2)
-    clock(Moments, "solve", lambda own, *_: (35 * len(own.grams) + 11) / 3 * len(own.basis) ** 3)
+    clock(Moments, "add", lambda own, states, origins, *_: (len(states) + 3 * len(origins)) * len(own.basis) ** 2)
+    clock(Moments, "solve", lambda own, *_: (29 * len(own.grams) + 7) / 3 * len(own.basis) ** 3)
     for seed in seeds[:3]:
         spent["all"] += timed(partial(rk.run, rk.Rekwire(), "LunarLander-v3", steps=1 if quick else 25_000, seed=seed))[
             0

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -19,7 +19,26 @@ def one_thread() -> Iterator[Map]:
     blas = _blas()
     threads = min([MAX_THREADS, *(library.num_threads for library in blas.lib_controllers)])
     with blas.limit(limits=1):
-        yield map if threads == 1 else _pool(threads, os.getpid()).map
+        yield partial(_spread, threads)
+
+
+def _spread(threads: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """The caller works too, since a thread that sleeps is slow to wake."""
+    calls = list(enumerate(zip(*columns, strict=True)))
+    waiting, results = iter(calls), [None] * len(calls)
+
+    def work() -> None:
+        for index, arguments in waiting:
+            results[index] = function(*arguments)
+
+    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(calls)) - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results
 
 
 @cache
