@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import io
 import json
 import re
@@ -237,3 +238,5 @@ def main() -> None:
         words = [match.expand(option) for advice, option in OPTIONS.items() if (match := re.search(advice, line))]
         _show(f"rekwire: {line}" + "".join(f" (here: {option})" for option in words), sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Otherwise Python would search the compiler's objects for cycles, only to exit.

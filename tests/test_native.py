@@ -1,6 +1,8 @@
 """Parts, compiled and interpreted, and the compile cache."""
 
 import copy
+import gc
+import math
 import os
 import pickle
 import shutil
@@ -338,3 +340,24 @@ def test_an_edit_to_a_constant_in_a_file_without_compiled_code_is_seen(tmp_path)
         (package / "constant.py").write_text(f"N = {number}")
         code = "from rekwire.reader import read; print(read())"
         assert run(tmp_path / "cache", "-c", code, PYTHONPATH=str(tmp_path)) == [number]
+
+
+@pytest.mark.parametrize(
+    "numbers", [(1, 2.5, -3), (math.nan, 1.0, 0.0), (0.0, math.nan, -1.0), (True, 2, 1), (7, 7, 9)]
+)
+def test_compiled_extrema_are_pythons(numbers):
+    def extrema(a, b, c):
+        return min(a, b, c), max(a, b, c), max(a, 0)
+
+    np.testing.assert_equal(jit(extrema)(*numbers), extrema(*numbers))
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_compiling_leaves_the_collector_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        frozen = gc.get_freeze_count()
+        assert jit(lambda x: x + 1)(1) == 2 and gc.isenabled() == collecting
+        assert (gc.get_freeze_count() > 0) == (frozen > 0)
+    finally:
+        gc.enable()

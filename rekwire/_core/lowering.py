@@ -26,6 +26,7 @@ from numba.extending import (
 )
 
 from rekwire._core.cache import DiskCache, is_ours
+from rekwire._core.pipeline import Pipeline
 
 SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
@@ -35,7 +36,7 @@ OBJECT_WORD, STAMP_WORD, FIRST_FIELD_WORD = range(3)  # A block opens with its o
 
 def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
     """A dispatcher that compiles ``function`` on first use, or loads it from the cache."""
-    dispatcher = numba.njit(function, **OPTIONS | {"_nrt": True} | options)
+    dispatcher = numba.njit(function, pipeline_class=Pipeline, **OPTIONS | {"_nrt": True} | options)
     dispatcher._cache = DiskCache(function, options)
     return dispatcher
 
@@ -102,11 +103,9 @@ class Method:
             flags, context = compiler.Flags(), cpu_target.target_context
             options = OPTIONS | METHOD_OPTIONS | {"forceinline": self.inlined, "no_cpython_wrapper": True}
             cpu_target.options.parse_as_flags(flags, options | {"nopython": True})
-            flags.no_compile, library = True, context.codegen().create_library(self.function.__qualname__)
-            library._optimize_final_module = lambda: None
-            library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+            flags.no_compile = True
             self.callees[arguments] = compiler.compile_extra(
-                cpu_target.typing_context, context, self.function, arguments, None, flags, {}, library
+                cpu_target.typing_context, context, self.function, arguments, None, flags, {}, pipeline_class=Pipeline
             )
         return self.callees[arguments]
 

@@ -130,7 +130,8 @@ class Model:
         values = np.array(as_array(values))
         if values.shape != (self.states,):
             raise ValueError(f"values has shape {values.shape}; pass one for each of the {self.states} states")
-        onward = _expect(self.offsets, self.probabilities, self.successors, self.terminal, values)
+        onward = np.empty(self.states * self.actions)
+        _expect(self.offsets, self.probabilities, self.successors, self.terminal, values, onward)
         return self.mean_rewards + onward.reshape(self.states, self.actions)
 
     def solve(self, horizon: int) -> Floats:
@@ -202,14 +203,18 @@ def _broadcast(name: str, array: Any, shape: tuple[int, ...]) -> Any:
         raise ValueError(f"{name} has shape {array.shape}; pass one that broadcasts to {shape}") from None
 
 
-@jit
 def alias_tables(offsets: Ints, probabilities: Floats) -> tuple[Floats, Any]:
     """For each distribution between two offsets: a uniform slot keeps itself with this chance, or takes its alias."""
-    keep, alias = np.empty(len(probabilities)), np.empty(len(probabilities), np.int32)
+    sizes = np.diff(offsets)
+    keep, alias = probabilities * sizes.repeat(sizes), np.arange(len(probabilities), dtype=np.int32)
+    _fill_short_slots(offsets.astype(np.int64), keep, alias)
+    return keep, alias
+
+
+@jit
+def _fill_short_slots(offsets: Ints, keep: Floats, alias: Any) -> None:
     for pair in range(len(offsets) - 1):
         first, end = offsets[pair], offsets[pair + 1]
-        for slot in range(first, end):
-            keep[slot], alias[slot] = probabilities[slot] * (end - first), slot
         donor = first
         for slot in range(first, end):
             short = slot
@@ -222,19 +227,18 @@ def alias_tables(offsets: Ints, probabilities: Floats) -> tuple[Floats, Any]:
                 alias[short] = donor
                 keep[donor] -= 1 - keep[short]
                 short = donor
-    return keep, alias
 
 
 @jit
-def _expect(offsets: Ints, probabilities: Floats, successors: Ints, terminal: Any, values: Floats) -> Floats:
-    means = np.empty(len(offsets) - 1)
+def _expect(
+    offsets: Ints, probabilities: Floats, successors: Ints, terminal: Any, values: Floats, means: Floats
+) -> None:
     for pair in range(len(means)):
         total = 0.0
         for outcome in range(offsets[pair], offsets[pair + 1]):
             if not terminal[outcome]:
                 total += probabilities[outcome] * values[successors[outcome]]
         means[pair] = total
-    return means
 
 
 def _row_maxima(table: Floats) -> Floats:

@@ -17,10 +17,11 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from rekwire._core import blas
 from rekwire._core.basics import Floats, Ints, Singles
-from rekwire._core.native import jit, vectorized
+from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data, Targets
 from rekwire.regressors.inducing.basis import NUGGET, Basis, Metric
 
@@ -185,7 +186,7 @@ def gather(
     return here, labels
 
 
-@jit
+@register_jitable
 def narrowing(evidence: Any) -> Any:
     """A width, as a share of the labels' spread."""
     return 1 / np.sqrt(evidence + 1e-300)
@@ -194,14 +195,17 @@ def narrowing(evidence: Any) -> Any:
 @vectorized
 def back_up(gain: Singles, values: Floats, offsets: Floats) -> tuple[float, float]:
     """Write gain · (v − c, 1, c) as ``[inducing point, group]``. Returns c and the deviation of v."""
-    mean, inputs = values.mean(), np.ones(gain.shape[2], np.float32)
-    for index in range(len(values)):
+    size, inputs, mean, variance = len(values), np.empty(gain.shape[2], np.float32), 0.0, 0.0
+    for index in range(size):
+        mean += values[index] / size
+    for index in range(size):
         inputs[index] = values[index] - mean
-    inputs[-1] = mean
+        variance += (values[index] - mean) * (values[index] - mean) / size
+    inputs[-2], inputs[-1] = 1.0, mean
     for group in range(gain.shape[0]):
         for point in range(gain.shape[1]):
             row, offset = gain[group, point], np.float32(0)
             for index in range(len(inputs)):
                 offset += row[index] * inputs[index]
             offsets[point, group] = offset
-    return mean, values.std()
+    return mean, math.sqrt(variance)

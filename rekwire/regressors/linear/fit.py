@@ -15,7 +15,7 @@ import numpy as np
 
 from rekwire._core.basics import Floats, Ints, grown
 from rekwire._core.fields import Fields, Views, named, views
-from rekwire._core.native import Part, inlined, jit
+from rekwire._core.native import Part, deferred, inlined, jit
 from rekwire.regressors.confidence import ellipsoid_budget, ellipsoid_radius
 from rekwire.regressors.design import Design
 from rekwire.regressors.fit import Fit
@@ -53,7 +53,7 @@ class Regression(Part):
             self.stamps = grown(self.stamps, row + 1)
         self.stamps[row] = 0
 
-    @jit
+    @deferred
     def measure(self, layer: int, row: int, action: int) -> None:
         """Bring the pair's leverage and coverage up to date."""
         self.stamps[row, action] = self.version * len(self.labels) + layer
@@ -162,7 +162,8 @@ class RidgeFit(Fit):
     def _penalize_moments(self, listed: Design) -> None:
         """Start from V = ridge · d · M, and measure ‖φ‖ in the same metric."""
         factor, states = self.regression.factor, self.problem.space.size or 0
-        means, squares = _moments(listed, states, factor.work)
+        means, squares = np.zeros((2, listed.dimension))
+        _add_moments(listed, states, factor.work, means, squares)
         factor.inverse_pivots[0] = 1 / (JITTER * np.where(squares > 0, squares, 1.0))
         spared = SPARED * means * self.spares
         weight = self.ridges[0] * listed.dimension / (states * listed.actions)
@@ -262,15 +263,14 @@ class RidgeFit(Fit):
 
 
 @jit
-def _moments(listed: Design, states: int, work: Floats) -> tuple[Floats, Floats]:
-    """The mean of each feature, and of its square."""
-    means, squares, pairs = np.zeros(len(work)), np.zeros(len(work)), states * listed.actions
+def _add_moments(listed: Design, states: int, work: Floats, means: Floats, squares: Floats) -> None:
+    """Add the mean of each feature, and of its square."""
+    pairs = states * listed.actions
     for pair in range(pairs):
         listed.load(pair // listed.actions, pair % listed.actions, 1.0, work)
         for entry in range(len(work)):
             means[entry] += work[entry] / pairs
             squares[entry] += work[entry] ** 2 / pairs
-    return means, squares
 
 
 @jit
