@@ -12,6 +12,8 @@ from rekwire._core.store import Transitions
 from rekwire.regressors.fit import Answers
 from rekwire.regressors.problem import Problem
 
+PAIRS_PER_STAGE = 50  # In a finite task with more, each pair has less of every episode, so t counts for less.
+
 
 class Bonus(Configured):
     """Graded optimism: the regressor's estimate, plus a bonus that shrinks with its evidence.
@@ -20,8 +22,8 @@ class Bonus(Configured):
 
         (scatter + growth · (t/n)^¼) σ/√n  +  g (1 − n/N)₊²  +  min(g, one reward) · doubt · ln t / n,
 
-    where N = 1 + patience · t^¼. With no evidence an action is worth the cap. It is a heuristic, and affects only how
-    the agent acts.
+    where N = 1 + patience · t^¼. With no evidence an action is worth the cap. Once it has tried more than 50 H pairs
+    of a finite task, t is scaled down in proportion. It is a heuristic, and affects only how the agent acts.
 
     Args:
         scatter: For the outcomes seen.
@@ -77,13 +79,14 @@ class Optimism(Part):
     caution: float  # the bonus's ``doubt``
     unit: float  # the size of a reward
     negligible: float
+    crowd: float  # the pairs beyond which t is scaled down
     episodes: int
-    age: float  # the fourth root of the episodes
+    age: float  # the fourth root of t
     doubt: float  # the weight, in labels, given to outcomes not yet seen
     own_doubt: float  # and more of it, as far as a pair's evidence is its own labels
 
     def __init__(self, bonus: Bonus, problem: Problem) -> None:
-        self.store = problem.store
+        self.store, self.crowd = problem.store, PAIRS_PER_STAGE * problem.horizon if problem.space.size else math.inf
         self.strict, self.unit = problem.strict, max(problem.reward_size(), problem.facts.reward_noise)
         self.scatter, self.growth, self.patience, self.caution = (
             bonus.scatter,
@@ -95,8 +98,9 @@ class Optimism(Part):
     @jit
     def grow(self, episodes: int) -> None:
         store = self.store
-        self.episodes, self.age = episodes, math.sqrt(math.sqrt(episodes))
-        randomness, weight = 1 - (store.pairs + 1) / (store.outcomes + 1), self.caution * math.log(episodes)
+        time = max(episodes * min(self.crowd / max(store.pairs, 1), 1.0), 1.0)
+        self.episodes, self.age = episodes, math.sqrt(math.sqrt(time))
+        randomness, weight = 1 - (store.pairs + 1) / (store.outcomes + 1), self.caution * math.log(time)
         self.doubt, self.own_doubt = weight / max(store.pairs, 1), weight * 0.6 * randomness**3
 
     @jit
