@@ -61,18 +61,21 @@ def plug_in(quick, seeds):
 
 
 def kernel_alone(quick, seeds):
-    """The seconds to fill 5,000 places, and for one Cholesky factorization of that size."""
+    """The seconds to fill 5,000 places, for an estimate after that, and for one Cholesky factorization of that size."""
 
     def fill(points):
         regressor = Kernel(RBF(0.05), 0.1, noise=0.03, norm_bound=1.0)
         for x in points:
             if regressor.predict(x) is None:
                 regressor.update(x, 0.0)
+        return regressor
 
     points = np.random.default_rng(seeds[0]).random((30 if quick else 5000, 4))
     fill(points[:20])
     gram = RBF(0.3)(points) + np.eye(len(points))
-    return timed(lambda: fill(points))[0], timed(lambda: cholesky(gram, check_finite=False))[0]
+    filling, regressor = timed(lambda: fill(points))
+    estimating = timed(lambda: regressor.estimate(points[0]))[0]
+    return filling, estimating, timed(lambda: cholesky(gram, check_finite=False))[0]
 
 
 def control(quick, seeds, name):
@@ -148,8 +151,10 @@ def report_plug_in(args, both):
 
 
 def report_kernel_alone(args, both):
-    (now, factoring), (then, _) = both(kernel_alone)
-    row("`Kernel` alone, 5,000 places", f"{now:.1f} s", f"{then:.1f} s", f"{now / factoring:.1f}× one Cholesky", "5×")
+    (now, after, factoring), (then, then_after, _) = both(kernel_alone)
+    for name, ours, theirs in (("", now, then), (", and then one estimate", now + after, then + then_after)):
+        ratio = f"{ours / factoring:.1f}× one Cholesky"
+        row(f"`Kernel` alone, filling 5,000 places{name}", f"{ours:.1f} s", f"{theirs:.1f} s", ratio, "5×")
 
 
 def report_control(args, both):

@@ -1,6 +1,7 @@
 """Linear, Kernel and Tabular against batch solutions and adversaries."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -299,3 +300,37 @@ def test_budget_formulas_agree_with_the_regressors():
         == 7 * math.ceil(50 * math.log(560))
     )
     assert Linear().budget is Kernel().budget is Tabular().budget is None
+
+
+@pytest.mark.parametrize("jump", [0.0, 300.0])
+def test_labels_that_wait_give_what_they_would_have_at_once(jump, monkeypatch):
+    monkeypatch.setattr("rekwire.regressors.kernel.regressor.BLOCKS", (8, 100))
+    rng = np.random.default_rng(0)
+    inputs = rng.random((800, 3))
+    inputs[[500, 503, 640]] = inputs[:3]
+    labels = np.sin(3 * inputs.sum(1)) / 10 + 0.03 * rng.normal(size=800) + jump * (np.arange(800) == 400)
+    lazy, eager = (Kernel(Matern(0.1, nu=0.5), 0.1, noise=0.03, norm_bound=3.0) for _ in range(2))
+    waited = 0
+    for x, label in zip(inputs, labels, strict=True):
+        assert lazy.predict(x) is None and eager.estimate(x)[1] > 0.1
+        lazy.update(x, label)
+        eager.update(x, label)
+        waited = max(waited, len(lazy.waiting))
+    lazy = pickle.loads(pickle.dumps(lazy))
+    for x in (*inputs[::50], *rng.random((10, 3))):
+        assert (*lazy.estimate(x), lazy.evidence(x)) == pytest.approx((*eager.estimate(x), eager.evidence(x)), 1e-6)
+    assert waited > 200 and lazy.events == eager.events and len(lazy.events) == (jump > 0)
+    if not jump:
+        process = GaussianProcessRegressor(lazy.kernel, alpha=1e-4, optimizer=None).fit(inputs, labels)
+        assert [lazy.estimate(x)[0] for x in inputs[::50] + 0.01] == pytest.approx(process.predict(inputs[::50] + 0.01))
+
+
+def test_a_subclass_estimate_is_obeyed_in_a_large_dictionary():
+    class Sure(Kernel):
+        def estimate(self, x):
+            return 7.0, 0.0
+
+    regressor = Sure(RBF(0.01), noise=0.1)
+    for x in range(300):
+        regressor.update([x], 0.0)
+    assert regressor.predict([-5.0]) == 7.0

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, grown
-from rekwire._core.native import Part, jit
+from rekwire._core.native import Part, jit, vectorized
 from rekwire._core.vectors import dot
 
 NUGGET = 1e-10
@@ -126,8 +126,26 @@ class Dictionary(Part):
 @jit
 def forward_solve(lower: Floats, column: Floats) -> float:
     """Turn ``column`` into L⁻¹ ``column``, and return its squared norm."""
-    for i in range(len(column)):
-        value = (column[i] - dot(lower[i, :i], column[:i])) / lower[i, i]
-        # Products of numbers this small would be subnormal, which processors handle very slowly.
-        column[i] = value if abs(value) > 1e-60 else 0.0
+    for first in range(0, len(column), 4):
+        start = first if first + 4 <= len(column) else 0
+        if start:
+            _subtract_four(lower, column, first)
+        for i in range(first, min(first + 4, len(column))):
+            value = (column[i] - dot(lower[i, start:i], column[start:i])) / lower[i, i]
+            # Products of numbers this small would be subnormal, which processors handle very slowly.
+            column[i] = value if abs(value) > 1e-60 else 0.0
     return dot(column, column)
+
+
+@vectorized
+def _subtract_four(lower: Floats, column: Floats, first: int) -> None:
+    """Take the solved entries out of the next four. Memory serves four rows at once faster than one after another."""
+    a, b, c, d = lower[first], lower[first + 1], lower[first + 2], lower[first + 3]
+    from_a, from_b, from_c, from_d = 0.0, 0.0, 0.0, 0.0
+    for j in range(first):
+        from_a += a[j] * column[j]
+        from_b += b[j] * column[j]
+        from_c += c[j] * column[j]
+        from_d += d[j] * column[j]
+    for offset, total in enumerate((from_a, from_b, from_c, from_d)):
+        column[first + offset] -= total

@@ -3,6 +3,9 @@
 It is linear regression on a dictionary's features ψ(x), where a function of norm B differs from its projection
 by at most B ρ(x). That error enters the width. With exact labels, the width is B ρ(x) alone: B times the
 posterior standard deviation.
+
+Where B ρ(x) is above ε, the answer is λ whatever the regression says. In a large dictionary the labels of such inputs
+wait until an estimate needs them, and are then fitted and audited in blocks, to the same result.
 """
 
 import math
@@ -24,6 +27,7 @@ from rekwire.regressors.problem import Problem, Stage
 from rekwire.regressors.refitted import Refitted
 
 EXACT_PLACES = 256  # Up to here every distinct input becomes a place, so the fit is exact kernel ridge.
+BLOCKS = 64, 1024  # The fewest waiting labels that are worth a block, and the most in one.
 
 
 class Kernel(EllipsoidRegressor):
@@ -58,7 +62,7 @@ class Kernel(EllipsoidRegressor):
     (0.5, None)
     """
 
-    _latest: Any = None  # the last estimate, since a label usually follows a question about the same input
+    _latest: Any = None  # the last input and its ρ, since a label usually follows a question about the same input
 
     def __init__(
         self,
@@ -91,6 +95,7 @@ class Kernel(EllipsoidRegressor):
         self.dimension: int | None = None
         self.largest_prior = 0.0
         self.dictionary: Dictionary | None = None
+        self.waiting: list[tuple[float, float, float]]  # each label with its bias, and its place's own feature
         self.weights: Floats  # for the features, where it interpolates
         self._forget()
 
@@ -125,8 +130,7 @@ class Kernel(EllipsoidRegressor):
 
     def evidence(self, x: Any) -> float:
         """The noise's variance over the posterior's. With exact labels, it is 1 where the width is ε."""
-        vector = finite_vector("the input", x, self.dimension)
-        self._project(vector)
+        Kernel.estimate(self, x)
         if self.dictionary is None:
             return 0.0
         unexplained = self._latest[1] ** 2
@@ -134,40 +138,97 @@ class Kernel(EllipsoidRegressor):
         ridge = max(self.model.ridge, (self.tolerance / self.model.norm_bound) ** 2 * self.interpolates)
         return max(ridge / (variance + 1e-300) - ridge / (self.dictionary.prior + 1e-300), 0.0)
 
-    def estimate(self, x: Any) -> tuple[float, float]:
-        return self._project(finite_vector("the input", x, self.dimension))
+    def predict(self, x: Any) -> float | None:
+        if self.places >= EXACT_PLACES and getattr(self.estimate, "__func__", None) is Kernel.estimate:
+            residual = self._project(finite_vector("the input", x, self.dimension))[1]
+            if self.model.norm_bound * residual > self.tolerance:
+                return None
+        return super().predict(x)
 
-    def _project(self, vector: Floats) -> tuple[float, float]:
+    def estimate(self, x: Any) -> tuple[float, float]:
+        vector = finite_vector("the input", x, self.dimension)
+        self._catch_up()
+        return self._estimate(*self._project(vector))
+
+    def _project(self, vector: Floats) -> tuple[Dictionary, float]:
         dictionary = self.dictionary or Dictionary(self.signal, len(vector))
+        if self._latest and self._latest[0] == vector.tobytes():
+            return dictionary, self._latest[1]
         residual = dictionary.project(vector)
-        estimate = self._estimate(dictionary, residual)
-        self._latest = (vector.tobytes(), residual, estimate) if self.dictionary else None
-        return estimate
+        self._latest = (vector.tobytes(), residual) if self.dictionary else None
+        return dictionary, residual
 
     def update(self, x: Any, y: float) -> None:
         vector, label = finite_vector("the input", x, self.dimension), finite_number("the label", y)
-        dictionary = self.dictionary = self.dictionary or Dictionary(self.signal, len(vector))
         self.dimension = len(vector)
-        if not (self._latest and self._latest[0] == vector.tobytes()):
-            self._project(vector)
-        (_, residual, (centre, width)), self._latest = self._latest, None
+        if not self._wait(vector, label):
+            self._catch_up()
+            self._learn(vector, label)
+
+    def _wait(self, vector: Floats, label: float) -> bool:
+        """Make the input a place, if it is λ for its ρ alone, and leave its label for later."""
+        if self.interpolates or self.places < EXACT_PLACES:
+            return False
+        dictionary, residual = self._project(vector)
+        bias = self.model.norm_bound * residual
+        if not (bias > self.tolerance and self._is_new_place(dictionary, residual, bias)):
+            return False
+        self.largest_prior, self._latest = max(self.largest_prior, dictionary.prior), None
+        bias = self.model.norm_bound * dictionary.add(vector, residual, self.max_places)
+        self.waiting.append((label, bias, dictionary.features[dictionary.size - 1]))
+        return True
+
+    def _catch_up(self) -> None:
+        """Fit the labels that wait. They belong to the last places, whose features are their rows of L."""
+        while self.waiting and (dictionary := self.dictionary):
+            first = dictionary.size - len(self.waiting)
+            count = min(len(self.waiting), BLOCKS[1]) if len(self.waiting) >= BLOCKS[0] else 1
+            labels, biases, own_features = np.transpose(self.waiting[:count])
+            features = dictionary.lower[first : first + count, : first + count].copy()
+            np.fill_diagonal(features[:, first:], own_features)
+            self._widen(first + count)
+            if count > 1:
+                alarmed = self.model.update_block(features, labels, biases)
+            else:
+                self.model.x = features[0]
+                alarmed = 0 if self.model.update(labels[0], biases[0]) > 0 else None
+            if alarmed is None:
+                del self.waiting[:count]
+                continue
+            later = zip(dictionary.places[first + alarmed + 1 :], self.waiting[alarmed + 1 :], strict=False)
+            self._start_again()
+            for place, (label, *_) in later:
+                Kernel.update(self, place, label)
+
+    def _learn(self, vector: Floats, label: float) -> None:
+        self.dictionary = self.dictionary or Dictionary(self.signal, len(vector))
+        (dictionary, residual), model, self._latest = self._project(vector), self.model, None
         self.largest_prior = max(self.largest_prior, dictionary.prior)
-        model = self.model
-        if self._is_new_place(dictionary, residual, width):
-            residual = dictionary.add(vector, residual, self.max_places)
-            if self.interpolates:
-                pivot = dictionary.lower[dictionary.size - 1, dictionary.size - 1]
-                self.weights = np.append(self.weights, (label - centre) / pivot)
-            elif dictionary.size > len(model.factor.work):
-                model.factor = model.factor.widened(min(2 * len(model.factor.work), self.max_places))
+        if self.interpolates or self._is_new_place(dictionary, residual, math.inf):
+            centre, width = self._estimate(dictionary, residual)
+            if self._is_new_place(dictionary, residual, width):
+                residual = dictionary.add(vector, residual, self.max_places)
+                if self.interpolates:
+                    pivot = dictionary.lower[dictionary.size - 1, dictionary.size - 1]
+                    self.weights = np.append(self.weights, (label - centre) / pivot)
         if self.interpolates:
             refuted = self.audit and model.alarm.rings(0, label - centre, width, ROUNDING * self.tolerance)
         else:
-            model.factor.dimension, model.x = dictionary.size, dictionary.features
+            self._widen(dictionary.size)
+            model.x = dictionary.features
             refuted = model.update(label, model.norm_bound * residual) > 0
         if refuted:
-            self.note_alarm(model.alarm.labels)
-            self._forget()
+            self._start_again()
+
+    def _widen(self, dimension: int) -> None:
+        model = self.model
+        if dimension > len(model.factor.work):
+            model.factor = model.factor.widened(min(max(2 * len(model.factor.work), self.places), self.max_places))
+        model.factor.dimension = dimension
+
+    def _start_again(self) -> None:
+        self.note_alarm(self.model.alarm.labels)
+        self._forget()
 
     @property
     def places(self) -> int:
@@ -193,7 +254,7 @@ class Kernel(EllipsoidRegressor):
     def _forget(self) -> None:
         # After four alarms a wider norm has not helped, so it expects scatter.
         self.interpolates = self.sigma == 0 and self.slack == 0 and self.ridge is None and len(self.events) < 4
-        self.dictionary = None
+        self.dictionary, self._latest, self.waiting = None, None, []
         self.model = self.new_ellipsoid(16, 1.0)
         self.model.factor.dimension = 0
         self.weights = np.zeros(0)

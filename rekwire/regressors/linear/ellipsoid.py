@@ -94,22 +94,38 @@ class Ellipsoid(Part):
         """Learn, where the features are off by at most ``bias``. Returns 1 for an alarm and -1 for bad input."""
         if not self.copy_input():
             return -1
-        residual, width = 0.0, math.inf
         if self.slack + bias > ROUNDING * self.epsilon:
             # A biased label widens the interval everywhere else, so only one that follows λ is worth fitting.
             centre, width = self.estimate()
-            residual, width = y - centre, width + bias
+            if width + bias <= self.epsilon:
+                return int(self.refuted_by(y - centre, width + bias))
             self.copy_input()
-        if width > self.epsilon:
-            residual, leverage = self.factor.absorb(0, y)
-            width = self.scale * math.sqrt(leverage) + self.margin + bias
-            self.labels += 1
-            self.tested += leverage < 1
-            self.free_labels += width <= self.epsilon
-            self.bias_squares += (self.slack + bias) ** 2
-            self.residual_squares += residual**2 / (1 + leverage)
-            self.measure()
-        return int(self.audited and self.alarm.rings(0, residual, width, max(self.noise, ROUNDING * self.epsilon)))
+        residual, leverage = self.factor.absorb(0, y)
+        return int(self.count(residual, leverage, bias))
+
+    def update_block(self, inputs: Floats, labels: Floats, biases: Floats) -> int | None:
+        """Learn labels that all followed λ. Returns the number of the first that raises an alarm, if one does."""
+        for number, (residual, leverage) in enumerate(zip(*self.factor.absorb_block(0, inputs, labels), strict=True)):
+            self.factor.log_det[0] += math.log1p(leverage)
+            if self.count(residual, leverage, biases[number]):
+                return number
+        return None
+
+    @jit
+    def count(self, residual: float, leverage: float, bias: float) -> bool:
+        """Take note of a label that the factor has absorbed. Returns whether it raises an alarm."""
+        width = self.scale * math.sqrt(leverage) + self.margin + bias
+        self.labels += 1
+        self.tested += leverage < 1
+        self.free_labels += width <= self.epsilon
+        self.bias_squares += (self.slack + bias) ** 2
+        self.residual_squares += residual**2 / (1 + leverage)
+        self.measure()
+        return self.refuted_by(residual, width)
+
+    @jit
+    def refuted_by(self, residual: float, width: float) -> bool:
+        return self.audited and self.alarm.rings(0, residual, width, max(self.noise, ROUNDING * self.epsilon))
 
     def budget(self, dimension: int, input_bound: float, bias: float = 0.0) -> float | None:
         settings = (self.epsilon, self.noise, self.norm_bound, self.ridge, self.risk)

@@ -9,6 +9,7 @@ it ends, so sparse inputs cost only what they fill in.
 import math
 
 import numpy as np
+from scipy.linalg import cholesky, lapack, solve_triangular
 
 from rekwire._core.basics import Floats, Ints, require_memory
 from rekwire._core.native import Part, jit
@@ -16,6 +17,7 @@ from rekwire._core.vectors import dot
 
 # A row's loop starts at a multiple of this, among the zeros, so that successive rows read and write the same vectors.
 ALIGNMENT = np.uint64(4)
+PANEL = 96  # the columns that LAPACK rotates at a time
 
 
 class Factor(Part):
@@ -110,3 +112,26 @@ class Factor(Part):
                 targets[i], y = cos * targets[i] + sin * y, y - t * targets[i]
         self.log_det[layer] += math.log(growth)
         return y, growth - 1
+
+    def absorb_block(self, layer: int, inputs: Floats, labels: Floats) -> tuple[Floats, Floats]:
+        """What ``absorb`` does and returns for each input in turn, but by products of matrices, and less ``log_det``.
+
+        With R = √D U and T = R⁻ᵀXᵀ, the factor of I + TᵀT has each input's error and leverage given those before it.
+        """
+        size = inputs.shape[1]
+        rows, pivots, targets = self.rows[layer, :size, :size], self.inverse_pivots[layer], self.targets[layer]
+        upper, roots = np.eye(size + 1, order="F"), pivots[:size] ** -0.5
+        upper[:size, :size] += rows
+        upper[:size, size] = targets[:size]
+        upper[:size] *= roots[:, None]
+        block = np.column_stack([inputs, labels])
+        whitened = solve_triangular(upper, block.T, trans="T", check_finite=False)  # Its last row is the errors.
+        lower = cholesky(np.eye(len(block)) + whitened[:size].T @ whitened[:size], lower=True)
+        errors = lower.diagonal() * solve_triangular(lower, whitened[size], lower=True)
+        upper = lapack.dtpqrt(0, min(PANEL, size), upper, block, overwrite_a=True)[0][:size]
+        roots = upper.diagonal().copy()
+        upper /= roots[:, None]
+        rows[:], targets[:size], pivots[:size] = upper[:, :size], upper[:, size], roots**-2.0
+        np.fill_diagonal(rows, 0.0)
+        self.ends[layer, :size] = size
+        return errors, lower.diagonal() ** 2 - 1
