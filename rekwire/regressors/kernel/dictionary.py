@@ -95,14 +95,15 @@ class Dictionary(Part):
 
     kernel: Stationary | Interpreted
     places: Floats
-    lower: Floats
+    lower: Floats  # its rows one after another, each up to the diagonal
     features: Floats  # ψ of the input last projected
     prior: float  # and its k(x, x)
+    pivot: float  # L's last entry
     size: int
 
     def __init__(self, kernel: Any, dimension: int) -> None:
         self.kernel = evaluator(kernel, dimension)
-        self.places, self.lower, self.features = np.zeros((16, dimension)), np.zeros((16, 16)), np.zeros(16)
+        self.places, self.lower, self.features = np.zeros((16, dimension)), np.zeros(256), np.zeros(16)
 
     @jit
     def project(self, x: Floats) -> float:
@@ -110,28 +111,42 @@ class Dictionary(Part):
         self.prior = self.kernel.column(self.places[: self.size], x, self.features)
         return math.sqrt(max(self.prior - forward_solve(self.lower, self.features[: self.size]), 0.0))
 
-    def add(self, x: Floats, residual: float, limit: int) -> float:
+    def add(self, x: Floats, residual: float) -> float:
         """Make the input last projected a place, and return what is left of its ρ."""
-        size, nugget = self.size, NUGGET * self.prior
+        size, nugget, start = self.size, NUGGET * self.prior, row_start(self.size)
         self.places, self.features = grown(self.places, size + 1), grown(self.features, size + 1)
-        if size == len(self.lower):
-            self.lower = np.pad(self.lower, (0, min(size, limit - size)))
-        pivot = math.sqrt(residual**2 + nugget)
-        self.places[size], self.lower[size, :size], self.lower[size, size] = x, self.features[:size], pivot
-        self.features[size] = residual**2 / pivot
+        self.lower, self.pivot = grown(self.lower, start + size + 1), math.sqrt(residual**2 + nugget)
+        self.places[size], self.lower[start : start + size], self.lower[start + size] = (
+            x,
+            self.features[:size],
+            self.pivot,
+        )
+        self.features[size] = residual**2 / self.pivot
         self.size += 1
-        return residual * math.sqrt(nugget) / pivot
+        return residual * math.sqrt(nugget) / self.pivot
+
+    def rows(self, first: int, last: int) -> Floats:
+        """Those of L, up to column ``last``."""
+        rows = np.zeros((last - first, last))
+        rows[np.tri(*rows.shape, first, bool)] = self.lower[row_start(first) : row_start(last)]
+        return rows
+
+
+@jit
+def row_start(row: int) -> int:
+    return row * (row + 1) // 2
 
 
 @jit
 def forward_solve(lower: Floats, column: Floats) -> float:
     """Turn ``column`` into L⁻¹ ``column``, and return its squared norm."""
     for first in range(0, len(column), 4):
-        start = first if first + 4 <= len(column) else 0
-        if start:
+        done = first if first + 4 <= len(column) else 0
+        if done:
             _subtract_four(lower, column, first)
         for i in range(first, min(first + 4, len(column))):
-            value = (column[i] - dot(lower[i, start:i], column[start:i])) / lower[i, i]
+            row = lower[row_start(i) :]
+            value = (column[i] - dot(row[done:i], column[done:i])) / row[i]
             # Products of numbers this small would be subnormal, which processors handle very slowly.
             column[i] = value if abs(value) > 1e-60 else 0.0
     return dot(column, column)
@@ -140,7 +155,8 @@ def forward_solve(lower: Floats, column: Floats) -> float:
 @vectorized
 def _subtract_four(lower: Floats, column: Floats, first: int) -> None:
     """Take the solved entries out of the next four. Memory serves four rows at once faster than one after another."""
-    a, b, c, d = lower[first], lower[first + 1], lower[first + 2], lower[first + 3]
+    a, b = lower[row_start(first) :], lower[row_start(first + 1) :]
+    c, d = lower[row_start(first + 2) :], lower[row_start(first + 3) :]
     from_a, from_b, from_c, from_d = 0.0, 0.0, 0.0, 0.0
     for j in range(first):
         from_a += a[j] * column[j]

@@ -174,7 +174,7 @@ class Kernel(EllipsoidRegressor):
         if not (bias > self.tolerance and self._is_new_place(dictionary, residual, bias)):
             return False
         self.largest_prior, self._latest = max(self.largest_prior, dictionary.prior), None
-        bias = self.model.norm_bound * dictionary.add(vector, residual, self.max_places)
+        bias = self.model.norm_bound * dictionary.add(vector, residual)
         self.waiting.append((label, bias, dictionary.features[dictionary.size - 1]))
         return True
 
@@ -184,7 +184,7 @@ class Kernel(EllipsoidRegressor):
             first = dictionary.size - len(self.waiting)
             count = min(len(self.waiting), BLOCKS[1]) if len(self.waiting) >= BLOCKS[0] else 1
             labels, biases, own_features = np.transpose(self.waiting[:count])
-            features = dictionary.lower[first : first + count, : first + count].copy()
+            features = dictionary.rows(first, first + count)
             np.fill_diagonal(features[:, first:], own_features)
             self._widen(first + count)
             if count > 1:
@@ -207,10 +207,9 @@ class Kernel(EllipsoidRegressor):
         if self.interpolates or self._is_new_place(dictionary, residual, math.inf):
             centre, width = self._estimate(dictionary, residual)
             if self._is_new_place(dictionary, residual, width):
-                residual = dictionary.add(vector, residual, self.max_places)
+                residual = dictionary.add(vector, residual)
                 if self.interpolates:
-                    pivot = dictionary.lower[dictionary.size - 1, dictionary.size - 1]
-                    self.weights = np.append(self.weights, (label - centre) / pivot)
+                    self.weights = np.append(self.weights, (label - centre) / dictionary.pivot)
         if self.interpolates:
             refuted = self.audit and model.alarm.rings(0, label - centre, width, ROUNDING * self.tolerance)
         else:
