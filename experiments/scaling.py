@@ -7,6 +7,8 @@ from common import header, options, random_table, row
 
 import multiprocessing
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 
@@ -93,6 +95,23 @@ def over_tasks(count):
         rk.compare({"a": rk.Rekwire()}, tasks, 500, seeds=2, evaluate_every=2000, logdir=folder).to_frame()
 
 
+def command(*words):
+    subprocess.run([sys.executable, "-m", "rekwire", *map(str, words)], check=True, capture_output=True)
+
+
+def run_and_evaluate(steps):
+    with tempfile.TemporaryDirectory() as folder:
+        watched = "--evaluate-every", 2500, "--evaluation-episodes", 5, "--keep-best", "--logdir", folder
+        command("run", "MountainCar-v0", "--steps", steps, *watched)
+        command("evaluate", folder, "MountainCar-v0", *["--best"] * (steps >= 2500))
+
+
+def compare_tasks(episodes):
+    with tempfile.TemporaryDirectory() as folder:
+        options = "--episodes", episodes, "--seeds", 2, "--evaluate-every", 20_000, "--csv", f"{folder}/table.csv"
+        command("compare", "RiverSwim", "FrozenLake-v1", "--agent", "rekwire", *options)
+
+
 # What varies: the work, then a small, a usual and a large size.
 CASES = {
     "Tabular, episodes": (lambda n: rk.run(rk.Rekwire(), "FrozenLake-v1", n), 500, 20_000, 200_000),
@@ -152,6 +171,8 @@ CASES = {
     "Forest, steps": (lambda n: breakout(rk.Rekwire(), n), 4000, 20_000, 200_000),
     "Pooled kernel, save and load, steps": (lander, 300, 20_000, 200_000),
     "Pooled kernel, inducing points": (lambda n: lander(min(20 * n, 4000), inducing=n), 10, 200, 2000),
+    "The commands run and evaluate, steps": (run_and_evaluate, 300, 2500, 25_000),
+    "The command compare, episodes": (compare_tasks, 5, 10_000, 100_000),
 }
 
 
@@ -160,7 +181,8 @@ def measure(name, size):
     work(small)
     started = time.perf_counter()
     work(size)
-    return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    kilobytes = max(resource.getrusage(whose).ru_maxrss for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return time.perf_counter() - started, kilobytes / 1024
 
 
 def main():

@@ -1,10 +1,12 @@
 """The short cuts that large tasks take leave the answers as they were."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import rekwire as rk
+from rekwire._core.threads import one_thread
 from rekwire.envs import FiniteMDP
 from rekwire.regressors import Kernel
 from support import Corridor, Mean, q_table, random_arrays, recorded
@@ -66,3 +68,26 @@ def test_the_pooled_fit_is_the_same_on_any_number_of_threads():
             rk.run(agent := rk.Rekwire(Kernel(inducing=60)), Corridor(noise=0.02), 30)
             values.append(agent.q_values([0.4, 0.1]))
     assert np.array_equal(*values)
+
+
+def test_too_many_inducing_points_are_refused_before_the_first_step():
+    env = rk.envs.DiscreteActions(gym.make("Pendulum-v1"), bins=5000)
+    with pytest.raises(MemoryError, match="inducing=5,000 for 5000 actions"):
+        rk.Rekwire(Kernel(inducing=5000)).bind(env)
+
+
+def test_an_error_in_a_spread_call_reaches_the_caller():
+    with threadpool_limits(2), one_thread() as spread:
+        assert spread(pow, range(9), [2] * 9) == [number**2 for number in range(9)]
+        with pytest.raises(IndexError):
+            spread([0, 1].__getitem__, range(4))
+
+
+def test_optimism_grows_more_slowly_in_a_table_with_many_pairs():
+    few, many = (rk.Rekwire() for _ in range(2))
+    for agent, states in ((few, 20), (many, 400)):
+        rk.run(agent, FiniteMDP(*random_arrays(0, states, 3), horizon=5), 3000)
+    for core in (few.learner.core, many.learner.core):
+        core.optimism.grow(3000)
+        assert core.optimism.age**4 == pytest.approx(3000 * min(250 / core.store.pairs, 1))
+    assert many.learner.core.store.pairs > 250 > few.learner.core.store.pairs

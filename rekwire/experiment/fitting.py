@@ -40,7 +40,7 @@ def fit(agent: Agent, task: Any, transitions: Any, *, seed: int = 0, progress: b
     require_agent(agent)
     task = as_task(task)
     log = read_log(transitions, task, bool(agent.gamma), agent.needs_reward_range)
-    firsts = np.setdiff1d(np.arange(len(log.stages)), log.following)
+    firsts = np.setdiff1d(np.arange(len(log.stages)), log.following[log.following >= 0], assume_unique=True)
     with agent.all_or_nothing(), Session(agent, task, whole("seed", seed, 0)) as session:
         agent.ledger.qualify("handed", "assumed", HANDED)
         session.learner.expect_logged(len(log.stages))

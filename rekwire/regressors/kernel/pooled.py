@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rekwire._core.basics import Floats, Ints
+from rekwire._core.basics import Floats, Ints, require_memory
 from rekwire._core.fields import Fields, Views, views
 from rekwire._core.native import jit
 from rekwire._core.rows import ENDED, FIRST_ROW
@@ -75,6 +75,9 @@ class PooledFit(Fit):
     def __init__(self, given: Any, problem: Problem, variant: int = 0) -> None:
         super().__init__(problem)
         problem.look_ahead()
+        if given.inducing:  # Moments, their solution and the variants behind ``act``, in single precision.
+            what = f"inducing={given.inducing:,} for {self.store.actions} actions"
+            require_memory(10 * self.store.actions * given.inducing**2, what, "pass fewer")
         self.given, self.variant, self.design, self.store.keeps_log = given, variant, problem.inputs(), True
         self.heuristic, self.slack = "the adaptive kernel's width is a heuristic", given.slack
         self.ridge = given.ridge or max(RIDGE, (given.sigma / given.norm_bound) ** 2 if given.norm_bound else 0.0)
