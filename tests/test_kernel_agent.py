@@ -16,7 +16,7 @@ from rekwire.agents.rekwire import Relabelling
 from rekwire.features import Fourier
 from rekwire.regressors import AdaptiveKernel, Kernel, Linear
 from rekwire.regressors.batch import Data, Moves, Targets
-from rekwire.regressors.inducing.basis import LENGTH_SCALE, NUGGET, Basis, Metric
+from rekwire.regressors.inducing.basis import NUGGET, Basis, Metric
 from rekwire.regressors.inducing.evidence import ByLeverage, ByNeighbours
 from rekwire.regressors.inducing.fit import InducingFit
 from rekwire.regressors.inducing.ridge import PERSISTENCE
@@ -55,7 +55,7 @@ def test_the_basis_covers_its_points_with_a_matern_kernel():
     standard, places = points / points.std(0), basis.points / points.std(0)
     assert cdist(standard, places).min(1).max() == pytest.approx(basis.spacing, rel=1e-5)
     assert np.sort(cdist(places, places))[:, 1].min() >= basis.spacing * (1 - 1e-5)
-    kernel = Matern(np.sqrt(3) * LENGTH_SCALE * basis.spacing, nu=1.5)
+    kernel = Matern(np.sqrt(3) * 4.5 * basis.spacing, nu=1.5)
     np.testing.assert_allclose(basis.similarities(points), kernel(standard, places), atol=1e-5)
 
 

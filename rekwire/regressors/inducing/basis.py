@@ -16,7 +16,8 @@ from rekwire._core import blas
 from rekwire._core.basics import Floats, Singles
 from rekwire.regressors.inducing.distances import cover, matern, project, slopes_of, whiten_twice
 
-LENGTH_SCALE = 4.5  # in spacings
+# In spacings, for so many points. Few must reach far, but with many that would smooth over what they can resolve.
+LENGTH_SCALES = {200: 4.5, 300: 3.0}
 COARSENESS = 5  # The reach of a sample is the spacing of a cover with this many times fewer points.
 NUGGET = 1e-5  # The least that keeps whitening accurate in single precision.
 SLOWEST = 0.02  # A coordinate counts as moving by at least this share of its spread in a step.
@@ -79,7 +80,8 @@ class Basis:
             self.reach = float(gaps[-2]) if len(gaps) > 1 else 1.0
             self.spacing = self.reach / 2
         self.metric, self.kernel, self.variance = metric, kernel, 1.0
-        self.length = length or LENGTH_SCALE * self.spacing
+        spacings = float(np.interp(len(chosen), list(LENGTH_SCALES), list(LENGTH_SCALES.values())))
+        self.length = length or spacings * self.spacing
         self.points, self.images = points[chosen], np.ascontiguousarray(images[:, chosen])
         self.size, self.latest = len(chosen), (self.points, self.images)
         gram = self.similarities(self.points, np.empty((self.size, self.size)))
