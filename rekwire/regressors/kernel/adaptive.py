@@ -21,7 +21,7 @@ from rekwire.regressors.inducing.ridge import (
 from rekwire.regressors.problem import Problem
 
 GRADIENT_SAMPLES = (200, 500)  # The fewest and the most states that the metric is learned from.
-POINTS_PER_ROOT_INPUT = 4
+POINTS_PER_ROOT_INPUT = {4: 4, 6: 8}  # for so many coordinates, since more of them take more points to cover
 FIRM_RIDGE, LIGHT_RIDGE = 0.5, 0.1
 
 
@@ -67,7 +67,8 @@ class AdaptiveKernel(BatchRegressor):
         return inducing_fit(self, problem) if own_solver and problem.relabelled else None
 
     def batch(self, data: Data) -> "Solver":
-        size = basis_size(data, min(self.max_places, POINTS), per_root=POINTS_PER_ROOT_INPUT)
+        per_root = np.interp(data.inputs.shape[1], list(POINTS_PER_ROOT_INPUT), list(POINTS_PER_ROOT_INPUT.values()))
+        size = basis_size(data, min(self.max_places, POINTS), per_root=float(per_root))
         basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)
         ridge = self.ridge or max(
             FIRM_RIDGE if needs_firm_fit(data) else LIGHT_RIDGE,
