@@ -511,7 +511,7 @@ def served_steps(folder, fast):
                 try:
                     points = json.load(
                         build_opener(ProxyHandler({})).open(
-                            f"{url}data/plugin/scalars/scalars?run=.&tag=episode/return"
+                            f"{url}data/plugin/scalars/scalars?run=.&tag=episode/return", timeout=5
                         )
                     )
                 except OSError:
@@ -520,7 +520,7 @@ def served_steps(folder, fast):
                     return [point[1] for point in points]
             return None
         finally:
-            server.terminate()
+            server.kill()  # It sometimes survives SIGTERM. Its data server ends with it.
 
 
 def test_one_point_a_step_after_a_resume(tmp_path, interrupt):
