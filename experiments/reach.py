@@ -1,4 +1,4 @@
-"""How far does one ``Rekwire()`` get on larger tasks, with no facts but a time limit? It needs the ``tasks`` extra.
+"""How far does one ``Rekwire()`` get on larger tasks, with no facts but a time limit? It needs Box2D and ``[tasks]``.
 
 Twenty fresh episodes of ``agent.act`` are played at each fifth of the target, and on at that pace to twice the target.
 A seed that has not scored a tenth of the threshold by the target stops there. The part ``DQN`` needs
@@ -138,7 +138,7 @@ def scores(args):
         plain, *rest = Parallel(args.jobs)(delayed(score)(name, args.quick, *case) for case in cases)
         # bsuite pools levels as the mean of their mean, and of that less their deviation.
         pooled = [(each.mean() + max(each.mean() - each.std(), 0)) / 2 for each in np.reshape(rest, (2, -1))]
-        row(name, *map(beside, (plain, *pooled), SCORED[name][-1]))
+        row(name, *map(beside, (plain, *pooled), SCORED[name][-1], strict=True))
     if "deep_sea_stochastic" in args.only:
         sizes = SEA_SIZES[:1] if args.quick else SEA_SIZES
         solved = Parallel(args.jobs)(delayed(sea_solved)(size, args.quick) for size in sizes)

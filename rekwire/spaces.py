@@ -83,7 +83,7 @@ class Space(Saved):
             return self.first + state
         return _rebuild(self.layout, iter(self.vector(state).tolist()))
 
-    def matches(self, other: "Space") -> bool:
+    def matches(self, other: Space) -> bool:
         """Whether what was learned on one space applies to the other."""
         same_numbers = (self.actions, self.first_action, self.counts) == (
             other.actions,

@@ -201,7 +201,7 @@ def test_an_answer_that_is_not_the_annotated_number_is_an_error():
 @either_way
 def test_string_annotations_mean_what_plain_ones_do():
     class Quoted(Part):
-        child: "DefinedLater"  # noqa: F821
+        child: DefinedLater  # noqa: F821
         values: "Floats"
         size: "int"
         scale: "'float'"  # What a quoted annotation becomes under `from __future__ import annotations`.

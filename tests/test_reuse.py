@@ -15,7 +15,10 @@ from gymnasium import wrappers
 
 import rekwire as rk
 from rekwire.envs import RichLock, RiverSwim
+from rekwire.envs.bytecode import read
 from support import ROOT, Walk, python
+
+pytestmark = pytest.mark.quick  # Descriptions read bytecode, which differs in each version of Python.
 
 FORMAT_1 = ROOT / "tests" / "format_1_logs"
 
@@ -278,6 +281,45 @@ def test_another_task_is_told_apart():
     endless = lambda: Pay((1.0 for _ in range(99)), next)  # noqa: E731
     assert (after(endless(), lambda env: env).same, after(endless(), lambda _: endless()).same) == (True, None)
     assert compare_tasks(None, rk.Task(Walk())).same is None
+
+
+def test_a_run_resumes_under_another_python_but_proves_less(tmp_path, monkeypatch):
+    def task(pay=1.0):
+        return rk.Task(Pay(pay), stationary=True)
+
+    with monkeypatch.context() as older:
+        older.setattr("rekwire.envs.identity.PYTHON", "cpython-311")
+        older.setattr("rekwire.envs.description.read", lambda code: read(code)._replace(digest="other"))
+        assert rk.run(rk.Rekwire(), task(), 2, logdir=tmp_path, resume=True).guarantee == "proved"
+    with pytest.raises(FileExistsError, match=r"env\.setting was 1\.0 and is 0\.5"):
+        rk.run(rk.Rekwire(), task(0.5), 4, logdir=tmp_path, resume=True)
+    result = rk.run(rk.Rekwire(), task(), 4, logdir=tmp_path, resume=True)
+    assert (result.episodes, result.guarantee) == (4, "assumed") and "another version of Python" in result.summary()
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Annotated(Pay):
+        spare: Missing  # noqa: F821
+
+    class Own(rk.regressors.Tabular):
+        def __init__(self, epsilon: Missing = None):  # noqa: F821
+            super().__init__(epsilon)
+
+    rk.run(agent := rk.Rekwire(Own()), Annotated(), 2)
+    assert verdict(agent, Annotated()).same and repr(Own()) == "Own()"
+    assert not any("annotate_" in path for path in agent.provenance["task"]["parts"])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="it needs lazy imports")
+def test_a_lazy_import_is_described_as_what_it_imports(tmp_path):
+    source = PAY.format(head="lazy import amounts", reward="amounts.PAY")
+    source += "import rekwire as rk\nprint(rk.run(rk.Rekwire(), Pay(), 2, logdir='run', resume=True).episodes)"
+    (tmp_path / "script.py").write_text(source)
+    outcomes = []
+    for pay in (1.0, 1.0, 0.25):
+        (tmp_path / "amounts.py").write_text(f"PAY = {pay}")
+        outcomes.append(python("script.py", cwd=tmp_path, check=False))
+    assert [each.returncode for each in outcomes] == [0, 0, 1] and "PAY was 1.0 and is 0.25" in outcomes[2].stderr
 
 
 def test_the_ledger_hears_of_data_from_another_task(monkeypatch):

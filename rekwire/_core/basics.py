@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+from annotationlib import Format
 from typing import Any
 
 import numpy as np
@@ -26,20 +27,25 @@ class Saved:
             setattr(self, name, value)
 
 
+def signature(function: Any) -> inspect.Signature:
+    """Its annotations may name what is imported only for type checkers."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 class Configured(Saved):
     """An object whose constructor arguments are attributes of the same names, which ``repr`` shows."""
 
     @classmethod
     def parameters(cls) -> list[str]:
         """The names of the constructor's arguments."""
-        return list(inspect.signature(cls).parameters)
+        return list(signature(cls).parameters)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in self.parameters() if hasattr(self, name)}
 
     def __repr__(self) -> str:
-        defaults = {name: repr(each.default) for name, each in inspect.signature(type(self)).parameters.items()}
+        defaults = {name: repr(each.default) for name, each in signature(type(self)).parameters.items()}
         shown = [f"{name}={value!r}" for name, value in self.settings().items() if repr(value) != defaults[name]]
         return f"{type(self).__name__}({', '.join(shown)})"
 

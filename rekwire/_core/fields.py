@@ -7,7 +7,7 @@ import numpy as np
 from rekwire._core.archive import CheckpointError
 from rekwire._core.native import Part
 
-Views = dict[str, Any]  # arrays that share memory with what they stand for
+type Views = dict[str, Any]  # arrays that share memory with what they stand for
 
 
 def views(part: Part, *names: str, first: int | None = None) -> Views:
@@ -46,7 +46,7 @@ class Fields:
             raise self.refusal(name, f"is a {type(self.data[name]).__name__}, which does not belong there")
         return self.data[name]
 
-    def group(self, name: str) -> "Fields":
+    def group(self, name: str) -> Fields:
         return Fields(self.get(name, dict), f"{self.path}{name}.")
 
     def array(self, name: str, shape: tuple[int | None, ...], dtype: Any = float, below: float = np.inf) -> Any:

@@ -19,7 +19,7 @@ KNOWN = 2  # its regressors' answers, with NaN for λ
 UPPER = 3  # sound upper bounds on Q*
 LOWER = 4  # sound lower bounds on the greedy policy's Q
 
-Budgets = tuple[Floats, float] | None
+type Budgets = tuple[Floats, float] | None
 NO_BOUNDS = (
     "this agent has no sound bounds to certify; use Rekwire with Tabular, with Linear on a finite task, "
     "or with a regressor whose width rests on settings that you gave"

@@ -25,6 +25,7 @@ from numba.extending import (
     unbox,
 )
 
+from rekwire._core import basics
 from rekwire._core.cache import DiskCache, is_ours
 from rekwire._core.pipeline import Pipeline
 
@@ -57,7 +58,7 @@ def _scalar_type(function: Any, annotation: Any) -> Any:
 
 def _result_type(function: Any) -> Any:
     """numba's type for what ``function`` is annotated to return: a number, a tuple of one kind of them, or nothing."""
-    annotation = inspect.signature(function).return_annotation
+    annotation = basics.signature(function).return_annotation
     if get_origin(annotation) is tuple:
         return types.UniTuple(SCALARS[get_args(annotation)[0]], len(get_args(annotation)))
     return _scalar_type(function, annotation) or types.none
@@ -120,7 +121,7 @@ class Method:
 
     def entry(self, kind: PartType) -> Callable[..., Any]:
         """What Python calls. A method that takes only numbers skips numba's dispatch, which is half of a call."""
-        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        parameters = list(basics.signature(self.function).parameters.values())[1:]
         arguments = [_scalar_type(self.function, each.annotation) for each in parameters]
         dispatcher = compile_lazily(self.function, **METHOD_OPTIONS)
         return dispatcher if numba.config.DISABLE_JIT or None in arguments else dispatcher.compile((kind, *arguments))

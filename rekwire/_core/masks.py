@@ -76,7 +76,7 @@ class Masks(Part):
 
     def keep(self, rows: Ints) -> None:
         if len(self.shown):
-            self.reserve(rows.max() + 1)
+            self.reserve(int(rows.max()) + 1)
             self.levels, self.shown = self.levels[rows], self.shown[rows]
 
     def state(self) -> dict[str, Any]:

@@ -15,10 +15,11 @@ That is part of its holder's type, so it is fixed once another part holds it.
 
 import inspect
 import sys
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable
 from functools import cache
 from numbers import Number
-from typing import Any, ClassVar, TypeVar, cast, get_origin
+from typing import Any, ClassVar, cast, get_origin
 
 import numba
 import numpy as np
@@ -35,29 +36,27 @@ from rekwire._core.lowering import (
     resolved,
 )
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _FORMATS = {int: "q", float: "d", bool: "?"}
 _SLOT_WORDS = 13  # numba's array record: five words, then the shape and strides of up to four axes
 
 
-def jit(function: Function) -> Function:
+def jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function, or a method of a ``Part``, on first use."""
     is_method = "." in function.__qualname__.rpartition("<locals>.")[2]
     return cast(Function, Method(function) if is_method else compile_lazily(function))
 
 
-def vectorized(function: Function) -> Function:
+def vectorized[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function whose sums may be reordered to use the processor's vector units. Threads may share it."""
     return cast(Function, compile_lazily(function, fastmath={"reassoc", "contract"}, nogil=True))
 
 
-def inlined(method: Function) -> Function:
+def inlined[Function: Callable[..., Any]](method: Function) -> Function:
     """Compile a method into its callers, for the innermost loops."""
     return cast(Function, Method(method, inlined=True))
 
 
-def deferred(method: Function) -> Function:
+def deferred[Function: Callable[..., Any]](method: Function) -> Function:
     """Compile a method only when it is first called, for what many runs never need. It cannot be inlined."""
     return cast(Function, Method(method, deferred=True))
 
@@ -109,7 +108,7 @@ class Part(Saved):
             child = value.__dict__
             record, kind = child["_address"], child["_numba_type_"]
             child["_held"] = kind is not None
-        elif isinstance(annotation, str) and isinstance(value, Number):
+        elif isinstance(annotation, str | ForwardRef) and isinstance(value, Number):
             raise TypeError(
                 f"{type(self).__name__}.{name} holds a number, but its annotation {annotation!r} was not defined "
                 "in the module when the class was made; annotate it int, float or bool"
@@ -157,7 +156,7 @@ def _annotations(cls: type) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
-        for name, written in inspect.get_annotations(base).items() if issubclass(base, Part) else ():
+        for name, written in get_annotations(base, format=Format.FORWARDREF).items() if issubclass(base, Part) else ():
             if not name.startswith("_") and get_origin(annotation := resolved(written, namespace)) is not ClassVar:
                 found.setdefault(name, annotation)
     return found

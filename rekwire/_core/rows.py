@@ -80,7 +80,7 @@ class Core(Inspectable):
 class Rows(CompiledLearner):
     """A core with its numbering of states. With ``merge``, states with equal features share a row."""
 
-    def __init__(self, core: Core, merge: "FeatureMap | None") -> None:
+    def __init__(self, core: Core, merge: FeatureMap | None) -> None:
         self.core: Any = core
         self.merge = merge
         self.count = FIRST_ROW
@@ -184,7 +184,7 @@ class FiniteRows(Rows):
     core: Any
     by_index: Any
 
-    def __init__(self, core: Core, merge: "FeatureMap | None", states: int) -> None:
+    def __init__(self, core: Core, merge: FeatureMap | None, states: int) -> None:
         super().__init__(core, merge)
         self.by_index = np.zeros(states, np.int32)
 
@@ -231,6 +231,6 @@ class OpenRows(Rows):
         super().begin(seed)
 
 
-def over_rows(core: Core, space: Space, merge: "FeatureMap | None" = None) -> Rows:
+def over_rows(core: Core, space: Space, merge: FeatureMap | None = None) -> Rows:
     """A learner from a core."""
     return OpenRows(core, merge) if space.size is None else FiniteRows(core, merge, space.size)

@@ -207,7 +207,7 @@ class Transitions(Part):
             outcome = self.record(source.layer[pair], row, action, reward, successor, 1.0)
             self.novelty[self.owner[outcome]] = source.novelty[pair]
 
-    def thinned(self, pairs: int, renumber: bool) -> tuple["Transitions", Ints]:
+    def thinned(self, pairs: int, renumber: bool) -> tuple[Transitions, Ints]:
         """A store of at most that many of its pairs, and the rows that it has, as they are numbered here.
 
         It keeps the newest third, and of the rest those that were most novel. Outcomes play no part in the choice.

@@ -65,7 +65,7 @@ class Unknown(NamedTuple):
     episodes: int
 
 
-Rule = Callable[[Unknown], Any]
+type Rule = Callable[[Unknown], Any]
 
 
 class Optimism(Part):

@@ -25,7 +25,7 @@ class Start:
         floor: The least that a state can be worth.
     """
 
-    def __init__(self, agent: "TableAgent", task: Binding) -> None:
+    def __init__(self, agent: TableAgent, task: Binding) -> None:
         space, (low, high) = task.space, task.facts.reward_range
         self.features: FeatureMap | None = None if agent.features is None else as_features(agent.features).bind(space)
         self.actions, self.unit = space.actions, task.facts.reward_size() or 1.0
@@ -36,7 +36,7 @@ class Start:
             )
         self.states, self.masks = bound_states(space, self.features), Masks(space.actions)
         if agent.gamma is None:
-            self.caps, self.floor = task.facts.caps()[:-1], task.facts.action_floors().min()
+            self.caps, self.floor = task.facts.caps()[:-1], float(task.facts.action_floors().min())
         else:
             self.caps, self.floor = np.array([max_value(agent.gamma, high)]), -max_value(agent.gamma, -low)
         self.upper = None if agent.upper is None else _checked_upper(agent.upper, task, self.features)

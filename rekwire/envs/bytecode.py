@@ -7,7 +7,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-Name = tuple[str, ...]  # A dotted name, such as ("self", "player", "x").
+type Name = tuple[str, ...]  # A dotted name, such as ("self", "player", "x").
 
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 

@@ -17,6 +17,7 @@ import os
 import random
 import sys
 import threading
+import types
 from collections.abc import Collection
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -32,7 +33,7 @@ from rekwire.envs.bytecode import read
 from rekwire.envs.effects import Effects
 from rekwire.envs.model import Model
 
-SOURCE, FILE = "the source of ", "the file "
+SOURCE, FILE, CODE = "the source of ", "the file ", "code "
 MAX_TEXT = 60
 MAX_LISTED = 32  # The entries of a larger container share one digest.
 MAX_SEED = 2**64  # The operating system's seeds have 128 bits.
@@ -41,8 +42,10 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _GLOBAL_GENERATORS = (np.random.rand.__self__, random.random.__self__)  # type: ignore[attr-defined]
 _PLUMBING = (type(threading.Lock()), type(threading.RLock()), io.IOBase, gym.envs.registration.EnvSpec)
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # from Python 3.15
 _BOOKKEEPING = {"_cached_spec", "_np_random", "_np_random_seed", "_saved_kwargs", "spec"}
 _INCIDENTAL = {"render_mode", "metadata", "_metadata", "_update_running_mean", "_ezpickle_args", "_ezpickle_kwargs"}
+_GENERATED = {"_abc_impl", "__annotate_func__"}
 _WRITING = {"w", "a", "x", "wb", "ab", "write", "write_text", "write_bytes", "touch", "save", "savetxt", "to_csv"}
 _REFLECTION = {("eval",), ("exec",), ("globals",), ("__import__",), ("import_module",), ("importlib", "import_module")}
 
@@ -225,7 +228,7 @@ class Description:
                 path = self._free(f"class {name}")
                 self.parts[path] = ", ".join(map(self._class, kind.__bases__))
                 for member, value in sorted(vars(kind).items()):
-                    if member != "_abc_impl" and (not member.startswith("__") or isinstance(value, FunctionType)):
+                    if member not in _GENERATED and (not member.startswith("__") or isinstance(value, FunctionType)):
                         self._add(f"{path}.{member}", value)
             elif self.exact and kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
                 self._note_library(kind.__module__)
@@ -260,7 +263,7 @@ class Description:
             self.parts |= {f"${name}": _digest(os.fsencode(os.environ[name])) for name in self.texts & set(os.environ)}
         if ("sys", "argv") in code.names:
             self._add("sys.argv", sys.argv[1:])
-        return f"code {code.digest}"
+        return CODE + code.digest
 
     def _globals(
         self, namespace: dict[str, Any], used: Collection[str], names: Collection[tuple[str, ...]] = ()
@@ -269,6 +272,9 @@ class Description:
             if name not in namespace:
                 continue
             value, members = namespace[name], {each[1:2] for each in names if each[0] == name}
+            if isinstance(value, _LAZY_IMPORT):
+                with contextlib.suppress(ImportError):  # Only code that never runs here may need it.
+                    value = value.resolve()
             if isinstance(value, ModuleType) and members and () not in members:
                 self._module(value, [member for (member,) in members])  # Only what the code takes from it.
             elif (key := hash((name, id(value)))) not in self._seen:

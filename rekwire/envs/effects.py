@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from rekwire.envs.bytecode import Name, uses
 
-Attribute = tuple[int, str]  # Its owner's id, and its name.
+type Attribute = tuple[int, str]  # Its owner's id, and its name.
 
 _IN_PLACE = ("append", "clear", "fill")
 

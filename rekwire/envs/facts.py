@@ -50,7 +50,7 @@ class Facts:
                 f"{user} needs a reward_range, and {task} declares none; pass it, as in Task(env, reward_range=(0, 1))"
             )
 
-    def matches(self, other: "Facts") -> bool:
+    def matches(self, other: Facts) -> bool:
         """Whether the two say the same. A ``value_range`` counts by what it tightens, and ``stationary`` not at all."""
         same_values = np.array_equal([self.caps(), self.floors()], [other.caps(), other.floors()])
         aside = {"value_range": None, "stationary": None}
@@ -64,7 +64,7 @@ class Facts:
         """The least that V* can be at each stage. Other policies may earn less: see ``for_any_policy``."""
         return 0.0 - self._most(-self.reward_range[0], -self.value_range[0])
 
-    def for_any_policy(self) -> "Facts":
+    def for_any_policy(self) -> Facts:
         """These facts without the low end of ``value_range``, which need hold only for optimal play."""
         wide = (-math.inf, self.value_range[1])
         return self if self.value_range == wide else replace(self, value_range=wide)
@@ -99,7 +99,7 @@ class Facts:
             (self.reward_range[1] - self.reward_range[0]) / 2 * (not self.deterministic), self.reward_noise
         )
 
-    def restated(self, horizon: int, gamma: float | None, episodic: bool) -> "Facts":
+    def restated(self, horizon: int, gamma: float | None, episodic: bool) -> Facts:
         """These facts for that horizon, or for a discount. ``value_range`` bounds only values within an episode."""
         given = {name: value for name, value in vars(self).items() if name not in ("horizon", "gamma")}
         given |= {} if episodic else {"value_range": UNBOUNDED}

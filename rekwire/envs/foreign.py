@@ -42,8 +42,8 @@ def _space(spec: Any) -> spaces.Space:
     whole = np.issubdtype(spec.dtype, np.integer)
     if whole and spec.shape == () and hasattr(spec, "minimum"):
         return spaces.Discrete(int(spec.maximum) - int(spec.minimum) + 1, start=int(spec.minimum))
-    extremes = (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max) if whole else (-np.inf, np.inf)
-    low, high = (0, 1) if spec.dtype == bool else map(getattr, (spec, spec), ("minimum", "maximum"), extremes)
+    least, most = (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max) if whole else (-np.inf, np.inf)
+    low, high = (0, 1) if spec.dtype == bool else (getattr(spec, "minimum", least), getattr(spec, "maximum", most))
     return spaces.Box(np.full(spec.shape, low, spec.dtype), np.full(spec.shape, high, spec.dtype), dtype=spec.dtype)
 
 

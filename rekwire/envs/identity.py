@@ -4,6 +4,7 @@ A task with a model is known by the model's digest. An env that is only stepped 
 less its episode state: what its methods assign, and whatever was seen to change while it was played.
 """
 
+import sys
 import uuid
 import weakref
 from collections.abc import Collection, Mapping
@@ -12,10 +13,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium import wrappers
 
-from rekwire.envs.description import FILE, SOURCE, Description
+from rekwire.envs.description import CODE, FILE, SOURCE, Description
 from rekwire.envs.task import ONLOOKERS, Task
 
 MAX_NAMED = 3
+PYTHON = sys.implementation.cache_tag  # Code is known by its bytecode, which each version writes in its own way.
 # An env with parts that cannot be read is still known to be itself.
 _opaque_envs: weakref.WeakValueDictionary[str, gym.Env] = weakref.WeakValueDictionary()
 
@@ -33,13 +35,16 @@ class Identity:
     Attributes:
         verdict: That comparison. With no record, sameness cannot be shown.
         changes, found: The paths at which the record differs, and the parts that it was compared with.
+        recompiled: The paths of code that another version of Python recorded, and that cannot be compared.
     """
 
     def __init__(self, task: Task, earlier: Mapping[str, Any] | None = None) -> None:
         self.task, self.earlier = task, earlier
         self.now = describe_task(task, skip=_state(earlier))
         self.found = self.now.parts
-        self.changes = _changes(earlier, self.now) if earlier else []
+        changes = _changes(earlier, self.now) if earlier else []
+        self.recompiled = [path for path in changes if earlier and _recompiled(earlier, self.found, path)]
+        self.changes = [path for path in changes if path not in self.recompiled]
         self.verdict = self._judge()
         if earlier and not self.verdict.same:
             self.earlier, self.now = None, describe_task(task)
@@ -47,7 +52,7 @@ class Identity:
     def record(self, later: Description | None = None) -> dict[str, Any]:
         """The task as plain data. What differs in a ``later`` description is taken for episode state."""
         first, last = self.now.parts, (later or self.now).parts
-        record = dict(self.earlier or {"name": self.task.name, "parts": first, "moved": {}})
+        record = dict(self.earlier or {"name": self.task.name, "python": PYTHON, "parts": first, "moved": {}})
         edits = (SOURCE,) if self.now.writes else (SOURCE, FILE)
         moved = {path: last.get(path, "") for path in differing(first, last) if not path.startswith(edits)}
         moved = {path: text for path, text in moved.items() if not _under(path, moved)}
@@ -78,9 +83,11 @@ class Identity:
             return Verdict(
                 False if firm else None, f"the earlier data {verb} from another task than this {name}: {found}"
             )
+        doubt = f"the earlier data may have come from another task than this {name}"
+        if self.recompiled:
+            return Verdict(None, f"{doubt}: another version of Python recorded {self.recompiled[0]}")
         if self.now.hidden and _opaque_envs.get(earlier.get("object", "")) is not self.task.env.unwrapped:
-            unread = f"{min(self.now.hidden)} cannot be read"
-            return Verdict(None, f"the earlier data may have come from another task than this {name}: {unread}")
+            return Verdict(None, f"{doubt}: {min(self.now.hidden)} cannot be read")
         return Verdict(True, f"this {name} is the task that gave the earlier data")
 
 
@@ -121,7 +128,7 @@ def name_changes(paths: list[str], before: Mapping[str, str], after: Mapping[str
     phrases = []
     for path in [path for path in paths if not _under(path, paths)][:MAX_NAMED]:
         old, new = before.get(path, "absent"), after.get(path, "absent")
-        opaque = path.startswith((SOURCE, FILE, "the model", "$")) or old.startswith("code ")
+        opaque = path.startswith((SOURCE, FILE, "the model", "$")) or old.startswith(CODE)
         phrases.append(f"{path} differs" if opaque else f"{path} was {old} and is {new}")
     return "; ".join(phrases)
 
@@ -138,6 +145,11 @@ def _changes(record: Mapping[str, Any], now: Description) -> list[str]:
         for path in differing(record["parts"], now.parts)
         if path not in state and not _under(path, moved) and now.parts.get(path, "") != moved.get(path)
     ]
+
+
+def _recompiled(record: Mapping[str, Any], parts: Mapping[str, str], path: str) -> bool:
+    is_code = all(each.get(path, "").startswith(CODE) for each in (record["parts"], parts))
+    return is_code and record.get("python") != PYTHON
 
 
 def _under(path: str, others: Collection[str]) -> bool:

@@ -40,7 +40,7 @@ class Simulator(Part):
 
     affordable_resets = 1e12
 
-    def __init__(self, task: "Task") -> None:
+    def __init__(self, task: Task) -> None:
         model = task.require_model("a simulator")
         self.random, self.actions = Random(), model.actions
         self.masks, self.mask, self.may_mask = task.mask_table, np.ones(model.actions, bool), len(task.mask_table) > 0
@@ -84,7 +84,7 @@ class Stepped:
 
     affordable_resets = 200_000
 
-    def __init__(self, task: "Task", env: Any) -> None:
+    def __init__(self, task: Task, env: Any) -> None:
         self.env, self.space, self.state, self.first_action = env, task.space, task.space.state, task.space.first_action
         self.may_mask, self.info = task.masks, dict[str, Any]()
         self.action_masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None

@@ -85,7 +85,7 @@ def _blaming(place: str) -> Iterator[None]:
     """Turn what a constructor or NumPy makes of wrong data into a refusal that says where the data are."""
     try:
         yield
-    except (CheckpointError, MemoryError):
+    except CheckpointError, MemoryError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError) as error:
         raise CheckpointError(

@@ -150,7 +150,9 @@ class Comparison:
                     ]
                 )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), *self.notes()])
+        return "\n".join(
+            [*("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows), *self.notes()]
+        )
 
 
 class Comparisons(dict[str, Comparison]):

@@ -28,7 +28,7 @@ from rekwire.experiment.training import run
 
 PARENT_POLL_SECONDS = 0.2
 
-Outcome = tuple[tuple[str, str, int], Result | Exception]
+type Outcome = tuple[tuple[str, str, int], Result | Exception]
 
 _signalled, _running = threading.Event(), set[int]()  # What a worker process knows of itself.
 

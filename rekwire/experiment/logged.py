@@ -132,9 +132,8 @@ def _entries(name: str, column: Any) -> Any:
     if not (np.iterable(column) and not isinstance(column, str)):
         raise ValueError(f"the column {name} is {column!r}; give an entry for each row")
     if isinstance(column, Mapping):
-        return [
-            dict(zip(column, parts, strict=True)) for parts in zip(*map(_entries, column, column.values()), strict=True)
-        ]
+        entries = zip(*(_entries(*each) for each in column.items()), strict=True)
+        return [dict(zip(column, parts, strict=True)) for parts in entries]
     return (
         column
         if isinstance(column, list | tuple)
@@ -167,7 +166,7 @@ def _numbers(columns: dict[str, Any], name: str, low: float, high: float, wanted
     """A column of numbers from ``low`` to ``high``, which are whole unless they are rewards."""
     try:
         numbers = as_array(columns[name]).reshape(len(columns[name]))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.array(_each(columns, name, lambda entry: as_array(entry).item(), np.zeros(len(columns[name]))))
     fine = (low <= numbers) & (numbers <= high) & ((name == "reward") | (np.floor(numbers) == numbers))
     if not fine.all():

@@ -11,7 +11,7 @@ from rekwire.experiment.result import Result
 WIDTH, HEIGHT = 340, 260
 LEFT, TOP, RIGHT, BOTTOM = 56, 32, 330, 228
 PLACE_BINS = 48
-Label = tuple[float, float, str, str]  # x, y, anchor and text
+type Label = tuple[float, float, str, str]  # x, y, anchor and text
 
 
 def draw(result: Result, spent: Ints) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from rekwire.experiment.comparison import Comparison, Comparisons, bootstrap_int
 from rekwire.experiment.result import Result
 
 MAX_POINTS = 200
-Results = Result | Comparison | dict[str, Any]
+type Results = Result | Comparison | dict[str, Any]
 
 
 def _for_each_task(plot: Callable[..., Any]) -> Callable[..., Any]:

@@ -126,7 +126,7 @@ class Result:
         }
 
     @classmethod
-    def restored(cls, fields: Fields, horizon: int | None) -> "Result":
+    def restored(cls, fields: Fields, horizon: int | None) -> Result:
         """The result that ``state`` gave. A resumed run's loop writes into its arrays, so they are checked."""
         optional = [field.name for field in dataclasses.fields(cls) if field.default is None]
         state = {field.name: fields.get(field.name) for field in dataclasses.fields(cls) if field.name not in optional}
@@ -194,7 +194,7 @@ class Result:
         own = ((self.total_budget, "theory"), (self.budget, "yours"))
         limits = " and ".join(f"{limit:,.0f} ({whose})" for limit, whose in own if limit)
         late = slice(-max(self.episodes // 10, 1), None)
-        rate = self.episode_unknowns[late].sum() / max(self.lengths[late].sum(), 1)
+        rate = self.episode_unknowns[late].sum() / max(int(self.lengths[late].sum()), 1)
         parts = [f"{self.unknowns.sum():,}" + f" of a budget of {limits}" * bool(limits), f"{rate:.1%} of steps lately"]
         parts += [] if self.remaining is None else [f"{self.remaining:,.0f} remaining"]
         lines = [f"λ          {'; '.join(parts)}"]

@@ -23,7 +23,7 @@ from rekwire.experiment.result import Result
 from rekwire.experiment.signals import ENDING, HeldSignals
 
 STAMP_NAME, RESULT_NAME = "work.json", "result.rekwire"
-Pairing = tuple[str, str]  # the names of a task and an agent
+type Pairing = tuple[str, str]  # the names of a task and an agent
 
 
 class _Work(NamedTuple):
@@ -138,5 +138,5 @@ def _read_stamp(folder: Path) -> tuple[dict[str, str], list[str]]:
     try:
         stamp = json.loads((folder / STAMP_NAME).read_bytes())
         return dict(stamp["parts"]), list(stamp["outputs"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}, []

@@ -172,7 +172,7 @@ class Network(StateFeatures):
         module = self.module.eval()
         try:
             return module(inputs.to(like.device, like.dtype))
-        except (IndexError, RuntimeError):  # A module does not declare the type of its input.
+        except IndexError, RuntimeError:  # A module does not declare the type of its input.
             if not self.space.discrete:
                 raise
             return module(inputs.long().to(like.device))

@@ -9,7 +9,7 @@ import numpy as np
 from rekwire._core.basics import Configured, Floats, Ints, whole
 from rekwire.spaces import Space, State, moderate
 
-Sparse = tuple[Ints, Floats]  # indices and values, each [action, entry]
+type Sparse = tuple[Ints, Floats]  # indices and values, each [action, entry]
 
 
 class FeatureMap(Configured, ABC):

@@ -58,7 +58,7 @@ class Data:
     unknown_share: float = 1.0
 
     @property
-    def transitions(self) -> "Moves | None":
+    def transitions(self) -> Moves | None:
         """Where each input led, if its labels are r + V(s′) and inputs are states."""
         return None
 

@@ -38,7 +38,7 @@ class Design(Part):
         self.measure(features.dimension or 0)
         self.listed: Design | None = None  # the features of every state, by its index
 
-    def list_states(self) -> "Design | None":
+    def list_states(self) -> Design | None:
         """Compute the features of every state of a finite task, if they are few enough, and all defined."""
         states, features, listed = self.features.space.size, self.features, Design(self.features)
         if self.listed or not states or states * self.actions > MAX_LISTED:
@@ -49,7 +49,7 @@ class Design(Part):
             try:
                 for state in range(states):
                     listed.write(state, state)
-            except (ValueError, LookupError, ArithmeticError):  # φ need be defined only where episodes can go.
+            except ValueError, LookupError, ArithmeticError:  # φ need be defined only where episodes can go.
                 return None
         self.listed = listed
         self.measure(listed.dimension)

@@ -56,7 +56,7 @@ class Ensemble(BatchRegressor):
     def pilot(self, inputs: Floats, labels: Floats) -> dict[str, Any]:
         return {"inputs": inputs, "labels": labels}
 
-    def batch(self, data: Data) -> "Solver":
+    def batch(self, data: Data) -> Solver:
         return Solver(self, data)
 
 

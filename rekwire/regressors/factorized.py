@@ -26,7 +26,7 @@ VARIANTS = 5
 class StoredData(Data):
     """One layer of a store."""
 
-    def __init__(self, store: Transitions, layer: int, fit: "Factorized") -> None:
+    def __init__(self, store: Transitions, layer: int, fit: Factorized) -> None:
         self.store, self.pairs, self.points = store, store.pairs_in(layer), fit.points
         design, actions = fit.design, store.action[self.pairs]
         self.group_count = store.actions if design.per_action else 1

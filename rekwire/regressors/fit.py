@@ -201,7 +201,7 @@ class Fit(Part):
         """The work of a pass that valued that many states over all stages, in the steps that it takes to earn it."""
         raise NotImplementedError
 
-    def fork(self, problem: Problem, variant: int = 0) -> "Fit":
+    def fork(self, problem: Problem, variant: int = 0) -> Fit:
         """A fit of all that is stored, which can be re-labelled without changing this one."""
         raise NotImplementedError
 

@@ -10,7 +10,7 @@ from rekwire._core.basics import Configured, Floats, whole
 from rekwire.regressors.classic import Dice
 from rekwire.regressors.combinators import Partition
 
-Pair = tuple[int, int]
+type Pair = tuple[int, int]
 
 
 class FlatModel(Configured):

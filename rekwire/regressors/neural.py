@@ -58,7 +58,7 @@ class NeuralLinear(BatchRegressor):
         data = Data(inputs, np.zeros(len(inputs), np.int64), 1, np.ones(len(inputs)))
         return Network(self, data).trained(labels)
 
-    def batch(self, data: Data) -> "Solver":
+    def batch(self, data: Data) -> Solver:
         return Solver(self, data)
 
 

@@ -45,7 +45,7 @@ class Stage(NamedTuple):
     label_range: tuple[float, float]
     noise: float
     cells: int | None
-    facts: "Facts"
+    facts: Facts
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Problem:
     """
 
     name: str
-    facts: "Facts"
+    facts: Facts
     space: Space
     features: FeatureMap | None
     ledger: Ledger
@@ -87,7 +87,7 @@ class Problem:
     calibrated: bool = False
     label_noise: float = 0.0
     bounding: bool = False
-    seen: "Facts | None" = None
+    seen: Facts | None = None
     design: Design | None = None
     gamma: float | None = None
     chosen: str | None = None
@@ -150,7 +150,7 @@ class Problem:
         """Give up facts that the data refuted."""
         self.facts = replace(self.facts, **facts)
 
-    def for_bounds(self, delta: float) -> "Problem":
+    def for_bounds(self, delta: float) -> Problem:
         """The same regressions for a certificate, whose lower bound is on a policy that need not be optimal."""
         bounding = copy.copy(self)
         bounding.facts, bounding.delta, bounding.bounding = self.facts.for_any_policy(), delta, True

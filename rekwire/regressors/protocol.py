@@ -131,7 +131,7 @@ def ask_estimate(regressor: Any, x: Floats) -> tuple[float, float]:
         centre, width = map(float, answer)
         if width == math.inf or (width >= 0 and math.isfinite(centre)):
             return centre if math.isfinite(centre) else 0.0, width
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     name = type(regressor).__name__
     raise ValueError(f"{name}.estimate returned {answer!r}; return a finite centre and a half-width >= 0")

@@ -17,7 +17,7 @@ from rekwire.regressors.protocol import ask, ask_estimate, ask_evidence
 
 CALLS_PER_STEP = 400  # Calls of the regressor that backward passes may make for each step taken.
 LAG = 1.1  # A merged copy is brought up to date where the evidence has grown by this factor.
-Answer = tuple[float, float, float, float, float]
+type Answer = tuple[float, float, float, float, float]
 
 
 class Replay(Fit):
@@ -34,7 +34,7 @@ class Replay(Fit):
 
     answers_itself = True
 
-    def __init__(self, regressor: Any, problem: Problem, gauge: "Gauge | None" = None) -> None:
+    def __init__(self, regressor: Any, problem: Problem, gauge: Gauge | None = None) -> None:
         super().__init__(problem)
         self.regressor, self.design, self.store.keeps_log = regressor, problem.inputs(), True
         self.stages, self.spans = problem.stages(), problem.spans().tolist()
@@ -257,7 +257,7 @@ class Gauge:
             self.replay.teach(trial, pairs, self.label * counts)
             summed, own = ([self._answers(each, x) for x in inputs] for each in (trial, self.regressor))
             same = np.allclose(summed, own, rtol=1e-6, atol=1e-9 * abs(self.label), equal_nan=True)
-        except (ValueError, AssertionError):  # It minds the range of its labels.
+        except ValueError, AssertionError:  # It minds the range of its labels.
             return None
         return copy.deepcopy(self.repeats) if same else None
 

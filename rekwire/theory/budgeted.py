@@ -16,7 +16,7 @@ from rekwire.envs.task import Task, as_task
 from rekwire.envs.worlds import Simulator
 from rekwire.regressors import Tabular
 
-Sampler = Callable[[int, int, np.random.Generator], tuple[int, float, bool]]
+type Sampler = Callable[[int, int, np.random.Generator], tuple[int, float, bool]]
 
 
 @dataclass(frozen=True, eq=False)

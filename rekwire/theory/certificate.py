@@ -113,7 +113,7 @@ def certify(
     return Certificate(lower, float(shown), result.episodes, shown - lower <= epsilon, delta, guarantee, reason, result)
 
 
-def _confirm(agent: Agent, starts: "_Starts", believed: float, wanted: float, most: int) -> float:
+def _confirm(agent: Agent, starts: _Starts, believed: float, wanted: float, most: int) -> float:
     """A lower bound on the policy's value from fresh episodes, played until it reaches ``wanted`` or cannot."""
     facts, values, returns = agent.facts, policy(agent), list[float]()
     # ``value_range`` bounds only the mean of a return.

@@ -29,7 +29,7 @@ class Records:
     played: tuple[Ints, Floats] | None = None
 
     @classmethod
-    def of(cls, table: Any) -> "Records":
+    def of(cls, table: Any) -> Records:
         """From rows of (layer, row, action, successor, weight, mean reward)."""
         *places, weight, mean = np.reshape(table, (-1, 6)).T.astype(float)
         layer, row, action, successor = (each.astype(np.int64) for each in places)
@@ -37,7 +37,7 @@ class Records:
         return cls(layer, row, action, successor, weight, weight * mean, totals)
 
     @classmethod
-    def of_store(cls, old: Fields, rows: int, actions: int) -> "Records":
+    def of_store(cls, old: Fields, rows: int, actions: int) -> Records:
         """From a store, whose pairs each had a linked list of outcomes."""
         pairs, outcomes = count(old, "pairs") + 1, count(old, "outcomes") + 1
         pair_at = old.array("pair_at", (None, None, actions), np.int32, pairs)[:, :rows]

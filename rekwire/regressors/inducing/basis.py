@@ -34,7 +34,7 @@ class Metric:
     relevance: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # If not empty, it stretches where values vary.
 
     @classmethod
-    def of(cls, points: Floats, moves: Floats, relevance: Floats | None = None) -> "Metric":
+    def of(cls, points: Floats, moves: Floats, relevance: Floats | None = None) -> Metric:
         """Measure each coordinate by the geometric mean of its spread and of its move in one step.
 
         By spread alone a slow coordinate, such as a position, is resolved too coarsely to see a step's effect.

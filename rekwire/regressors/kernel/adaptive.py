@@ -66,7 +66,7 @@ class AdaptiveKernel(BatchRegressor):
         own_solver = type(self).batch is AdaptiveKernel.batch  # A subclass's may answer in another way.
         return inducing_fit(self, problem) if own_solver and problem.relabelled else None
 
-    def batch(self, data: Data) -> "Solver":
+    def batch(self, data: Data) -> Solver:
         per_root = np.interp(data.inputs.shape[1], list(POINTS_PER_ROOT_INPUT), list(POINTS_PER_ROOT_INPUT.values()))
         size = basis_size(data, min(self.max_places, POINTS), per_root=float(per_root))
         basis = Basis(states_of(data), metric_of(data, data.memory.get("relevance")), size, self.kernel, data.variant)

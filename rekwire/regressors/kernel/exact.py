@@ -35,7 +35,7 @@ class ExactKernel:
             self.premise, self.heuristic = "", f"noise={given.noise} is hand-set below the task's reward_noise"
         problem.ledger.settings |= {"kernel": repr(given.kernel), "noise": given.sigma, "norm_bound": given.norm_bound}
 
-    def batch(self, data: Data) -> "Posteriors":
+    def batch(self, data: Data) -> Posteriors:
         return Posteriors(self.given, data)
 
 

@@ -50,7 +50,7 @@ class Ellipsoid(Part):
     scale: float  # the factor of sqrt(xᵀV⁻¹x) in the width
     margin: float  # its constant term
 
-    def __init__(self, owner: "EllipsoidRegressor", dimension: int, ridge: float, norm_bound: float) -> None:
+    def __init__(self, owner: EllipsoidRegressor, dimension: int, ridge: float, norm_bound: float) -> None:
         delta = owner.delta or DEFAULT_DELTA
         self.x = np.zeros(dimension)
         self.factor, self.alarm = Factor(dimension, np.array([ridge])), Alarm(delta)

@@ -42,7 +42,7 @@ class Factor(Part):
         self.ends = np.zeros((layers, dimension), np.int64)
         self.log_det, self.work = np.zeros(layers), np.zeros(dimension)
 
-    def widened(self, dimension: int) -> "Factor":
+    def widened(self, dimension: int) -> Factor:
         """The same regressions with more coordinates, in which all inputs so far were zero."""
         wide, old = Factor(dimension, self.ridges), slice(len(self.work))
         wide.rows[:, old, old], wide.log_det = self.rows, self.log_det
