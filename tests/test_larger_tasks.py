@@ -7,6 +7,7 @@ from sklearn.gaussian_process.kernels import Matern
 
 import rekwire as rk
 from rekwire._core.rows import FIRST_ROW
+from rekwire._core.threads import one_thread
 from rekwire.envs import FiniteMDP, RiverSwim
 from rekwire.regressors import Kernel, Linear
 from rekwire.regressors.inducing.basis import Basis, Metric
@@ -78,9 +79,10 @@ def test_pooled_moments_solve_ridge_regression_with_a_shared_part():
     ends, rewards = np.where(rng.random(count) < 0.1, -1, count + np.arange(count)), rng.normal(size=count)
     basis, values = Basis(states, Metric(np.zeros(2), np.ones(2)), size, None, 0.0, 1e-3, 0.3), rng.normal(3, 1, size)
     moments = Moments(basis, 2, 0.5)
-    for half in np.split(np.arange(count), 2):
-        moments.add(states, half, actions[half], rewards[half], ends[half], weights[half], map)
-    gain, doubts = moments.solve(ridge, map)
+    with one_thread() as spread:
+        for half in np.split(np.arange(count), 2):
+            moments.add(states, half, actions[half], rewards[half], ends[half], weights[half], spread)
+        gain, doubts = moments.solve(ridge, spread)
 
     level, features, at_points = values.mean(), basis.features(states).astype(float), basis.at_points
     shape = basis.whitener @ (values - level)
@@ -95,6 +97,21 @@ def test_pooled_moments_solve_ridge_regression_with_a_shared_part():
     assert gain @ np.append(values - level, [1, level]) == pytest.approx(np.array(expected), abs=2e-3)
     gram = features[:count].T * (weights * (actions == 1)) @ features[:count] + ridge * np.eye(size)
     assert doubts[1] ** 2 == pytest.approx(ridge * np.diag(at_points @ np.linalg.solve(gram, at_points.T)), abs=1e-4)
+
+
+@pytest.mark.parametrize("actions", [2, 18])
+@pytest.mark.parametrize("ridge", [5.0, 1e-6])
+def test_pooled_moments_survive_three_states_that_repeat_without_end(actions, ridge):
+    rng, ones = np.random.default_rng(0), np.ones(1000)
+    states = rng.random((100, 3))
+    moments = Moments(Basis(states, Metric(np.zeros(3), np.ones(3)), 100, None, 0.0, 1e-3, 1.0), actions, 0.0)
+    with one_thread() as spread:
+        for _ in range(50):
+            origins, taken = rng.integers(3, size=1000), rng.integers(actions, size=1000)
+            moments.add(states[:3], origins, taken, ones, np.full(1000, -1), ones, spread)
+        gain = moments.solve(ridge, spread)[0]
+    # Each pays 1 and ends, and the first state is the first inducing point.
+    np.testing.assert_allclose(gain[:, 0, -2], 1.0, atol=0.01)
 
 
 def test_the_compiled_answer_interpolates_as_the_basis_does():

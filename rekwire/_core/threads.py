@@ -10,7 +10,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 MAX_THREADS = 8
-type Map = Callable[..., Iterable[Any]]
+type Map = Callable[..., list[Any]]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import numpy as np
 
 from rekwire._core import blas
 from rekwire._core.basics import Floats, Singles
-from rekwire.regressors.inducing.distances import cover, matern, project, slopes_of, whiten_twice
+from rekwire.regressors.inducing.distances import cover, matern, project, whiten_twice
 
 # In spacings, for so many points. Few must reach far, but with many that would smooth over what they can resolve.
 LENGTH_SCALES = {200: 4.5, 300: 3.0}
@@ -83,13 +83,13 @@ class Basis:
         spacings = float(np.interp(len(chosen), list(LENGTH_SCALES), list(LENGTH_SCALES.values())))
         self.length = length or spacings * self.spacing
         self.points, self.images = points[chosen], np.ascontiguousarray(images[:, chosen])
-        self.size, self.latest = len(chosen), (self.points, self.images)
-        gram = self.similarities(self.points, np.empty((self.size, self.size)))
+        self.latest = self.points, self.images
+        gram = self.similarities(self.points, np.empty((len(self), len(self))))
         self.variance = float(gram.diagonal().mean()) or 1.0
         self.whitener = blas.invert(blas.cholesky(gram / self.variance, nugget)).astype(np.float32)
 
     def __len__(self) -> int:
-        return self.size
+        return self.images.shape[1]
 
     def image_of(self, points: Any) -> Singles:
         """The metric's images. A state is compared, counted and added in turn, so the latest are kept."""
@@ -100,9 +100,9 @@ class Basis:
 
     def similarities(self, points: Any, out: Any = None) -> Any:
         """The kernel, as ``[point, inducing point]``, in single precision unless ``out`` has another."""
-        out = np.empty((points.shape[0], self.size), np.float32) if out is None else out
+        out = np.empty((points.shape[0], len(self)), np.float32) if out is None else out
         if self.kernel is None:
-            matern(self.images, self.image_of(points), 1 / self.length, out)
+            matern(self.images, self.image_of(points), 1 / self.length, 1.0, out)
         else:
             np.divide(self.kernel(self.points, points).T, self.variance, out=out)
         return out
@@ -141,7 +141,8 @@ class Basis:
         if self.kernel is not None or dimension > MAX_ROTATED:
             return None
         images, products = self.metric(points), np.zeros((dimension, dimension))
-        slopes = slopes_of(self.images, images, 1 / self.length)
+        slopes = np.empty((len(points), len(self)), np.float32)
+        matern(self.images, images, 1 / self.length, 0.0, slopes)  # The gradient is the points' difference times these.
         for functions in groups:
             own = np.zeros_like(products)
             centred = np.ascontiguousarray(functions - functions.mean(1, keepdims=True), np.float32)

@@ -43,26 +43,14 @@ def _decay(distance: float) -> float:
 
 
 @vectorized
-def matern(images: Singles, queries: Singles, scale: float, out: Any) -> None:
-    """Write Matérn's kernel of order 3/2, as ``[query, image]``, where distances are multiplied by ``scale``."""
+def matern(images: Singles, queries: Singles, scale: float, smooth: float, out: Any) -> None:
+    """Matérn's kernel of ``scale`` times distance, as ``[query, image]``. Its order is 1/2 + ``smooth``, 0 or 1."""
     for query in range(len(out)):
         row = out[query]
         measure(images, queries[:, query], row)
         for index in range(len(row)):
             distance = min(np.sqrt(row[index]) * scale, FARTHEST)
-            row[index] = (1 + distance) * _decay(distance)
-
-
-@vectorized
-def slopes_of(images: Singles, queries: Singles, scale: float) -> Singles:
-    """That kernel's gradient is the difference of the two points times these, up to a constant."""
-    slopes = np.empty((queries.shape[1], images.shape[1]), np.float32)
-    for query in range(len(slopes)):
-        row = slopes[query]
-        measure(images, queries[:, query], row)
-        for index in range(len(row)):
-            row[index] = _decay(min(np.sqrt(row[index]) * scale, FARTHEST))
-    return slopes
+            row[index] = (1 + smooth * distance) * _decay(distance)
 
 
 @vectorized

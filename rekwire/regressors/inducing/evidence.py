@@ -63,9 +63,10 @@ class ByLeverage(InducingRidge):
         return self.share * np.maximum(1 / np.maximum(leverages, 1e-30) - self.prior / priors, 0.0).T
 
     def add(self, inputs: Any, group: int) -> None:
-        if inputs is not self.latest[0]:
-            self.evidence(inputs, self.basis.similarities(inputs))
-        _downdate(self.inverses[group], self.latest[1][:, 0])
+        asked, features = self.latest
+        if inputs is not asked:
+            features = self.basis.whitener @ self.basis.similarities(inputs).T
+        _downdate(self.inverses[group], features[:, 0])
 
 
 @vectorized

@@ -11,7 +11,7 @@ from rekwire._core import blas
 from rekwire._core.basics import Floats, Ints, Singles
 from rekwire._core.threads import Map
 from rekwire.regressors.inducing.basis import Basis
-from rekwire.regressors.inducing.ridge import gather
+from rekwire.regressors.inducing.ridge import ROUNDING, gather
 
 PERSISTENCE = 0.9  # ρ
 SHARING = 50.0  # how many times less the shared part is penalized
@@ -31,7 +31,7 @@ class Moments:
         """Add transitions from ``states[origins]`` to ``states[ends]``, where an end of −1 is an ending."""
         size, going = len(self.basis), ends >= 0
         features = np.empty((len(states), size), np.float32)
-        list(spread(self.basis.features, np.array_split(states, PIECES), np.array_split(features, PIECES)))
+        spread(self.basis.features, np.array_split(states, PIECES), np.array_split(features, PIECES))
         outcomes = np.append(0, going.cumsum()), ends[going], np.ones(len(ends), np.float32)
         inputs = origins, rewards - self.mean_reward, weights
 
@@ -40,13 +40,15 @@ class Moments:
             self.grams[action] += here.T @ here
             self.crosses[action] += labels.T @ here
 
-        list(spread(accumulate, np.argsort(-np.bincount(actions, minlength=len(self.grams)))))
+        spread(accumulate, np.argsort(-np.bincount(actions, minlength=len(self.grams))))
 
     def solve(self, ridge: float, spread: Map) -> tuple[Singles, Floats]:
         """The gain, as ``InducingRidge`` has it, and the share of the prior's deviation that is left, at the points."""
         basis, actions = self.basis, range(len(self.grams))
-        # Rounding in single precision could have taken this much away.
-        penalty = np.float32(max(ridge, 1e-6 * self.grams.trace(axis1=1, axis2=2).max()))
+        # Rounding in single precision could have taken this much from the grams. It must not outweigh the shared
+        # part's penalty, which is the smallest.
+        rounding = ROUNDING * self.grams.trace(axis1=1, axis2=2).sum()
+        penalty = np.float32(max(ridge, SHARING * rounding))
         gain, at_points = np.empty(self.crosses.transpose(0, 2, 1).shape, np.float32), basis.at_points
 
         def fit_alone(action: int) -> tuple[Singles, Singles, Singles]:
@@ -59,6 +61,6 @@ class Moments:
 
         inverses, own, variances = zip(*spread(fit_alone, actions), strict=True)
         lower, shared = blas.cholesky(-penalty * sum(inverses), len(actions) + 1 / SHARING), penalty * sum(own)
-        list(spread(lambda piece: blas.solve(piece, lower), np.array_split(shared, PIECES)))
-        list(spread(combine, actions))
+        spread(lambda piece: blas.solve(piece, lower), np.array_split(shared, PIECES))
+        spread(combine, actions)
         return gain, np.sqrt(np.clip(variances, 1e-8, 1.0), dtype=float)

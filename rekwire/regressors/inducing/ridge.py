@@ -25,6 +25,7 @@ from rekwire._core.native import vectorized
 from rekwire.regressors.batch import Data, Targets
 from rekwire.regressors.inducing.basis import NUGGET, Basis, Metric
 
+ROUNDING = 2e-7  # What single precision may take from a gram matrix's eigenvalues, as a share of its trace.
 PERSISTENCE = 0.95  # ρ
 FIRM_NUGGET = 1e-3
 POINTS, POINTS_PER_ROOT_INPUT = 300, 8
@@ -75,7 +76,7 @@ def basis_size(data: Data, most: float = POINTS, least: int = 1, per_root: float
 
 def penalized_factor(gram: Singles, ridge: float) -> Floats:
     """L for ``gram`` plus a ridge, which is at least what rounding in single precision could have taken away."""
-    return blas.cholesky(gram.astype(float), max(ridge, 2e-7 * np.trace(gram)))
+    return blas.cholesky(gram.astype(float), max(ridge, ROUNDING * np.trace(gram)))
 
 
 class InducingRidge:

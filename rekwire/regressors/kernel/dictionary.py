@@ -98,7 +98,6 @@ class Dictionary(Part):
     lower: Floats  # its rows one after another, each up to the diagonal
     features: Floats  # ψ of the input last projected
     prior: float  # and its k(x, x)
-    pivot: float  # L's last entry
     size: int
 
     def __init__(self, kernel: Any, dimension: int) -> None:
@@ -115,15 +114,16 @@ class Dictionary(Part):
         """Make the input last projected a place, and return what is left of its ρ."""
         size, nugget, start = self.size, NUGGET * self.prior, row_start(self.size)
         self.places, self.features = grown(self.places, size + 1), grown(self.features, size + 1)
-        self.lower, self.pivot = grown(self.lower, start + size + 1), math.sqrt(residual**2 + nugget)
-        self.places[size], self.lower[start : start + size], self.lower[start + size] = (
-            x,
-            self.features[:size],
-            self.pivot,
-        )
-        self.features[size] = residual**2 / self.pivot
+        self.lower, pivot = grown(self.lower, start + size + 1), math.sqrt(residual**2 + nugget)
+        self.places[size], self.lower[start : start + size] = x, self.features[:size]
+        self.lower[start + size], self.features[size] = pivot, residual**2 / pivot
         self.size += 1
-        return residual * math.sqrt(nugget) / self.pivot
+        return residual * math.sqrt(nugget) / pivot
+
+    @property
+    def pivot(self) -> float:
+        """L's last entry."""
+        return self.lower[row_start(self.size) - 1]
 
     def rows(self, first: int, last: int) -> Floats:
         """Those of L, up to column ``last``."""

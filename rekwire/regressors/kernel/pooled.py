@@ -198,7 +198,7 @@ class PooledFit(Fit):
             self.weighed = True
         self.design.load(row, 0, 1.0, self.state[0])
         project(self.state, self.centre, self.scales, self.relevance, self.image)
-        matern(self.images, self.image, 1 / self.length, self.similarities)
+        matern(self.images, self.image, 1 / self.length, 1.0, self.similarities)
         for action in range(actions):
             doubt = min(max(1 - dot(self.weights[actions + action], self.similarities[0]), 1e-4), 1.0)
             self.write(answers, 0, action, dot(self.weights[action], self.similarities[0]), doubt)

@@ -14,17 +14,12 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, finite_number, finite_vector, require_memory, whole
-from rekwire.features import Observation
 from rekwire.regressors.alarm import ROUNDING
 from rekwire.regressors.fit import Fit
-from rekwire.regressors.inducing.fit import inducing_fit
-from rekwire.regressors.kernel.adaptive import AdaptiveKernel
+from rekwire.regressors.kernel.choice import choose_fit
 from rekwire.regressors.kernel.dictionary import NUGGET, Dictionary, split_white
-from rekwire.regressors.kernel.exact import ExactKernel
-from rekwire.regressors.kernel.pooled import PooledFit
 from rekwire.regressors.linear.ellipsoid import EllipsoidRegressor
 from rekwire.regressors.problem import Problem, Stage
-from rekwire.regressors.refitted import Refitted
 
 EXACT_PLACES = 256  # Up to here every distinct input becomes a place, so the fit is exact kernel ridge.
 BLOCKS = 64, 1024  # The fewest waiting labels that are worth a block, and the most in one.
@@ -63,6 +58,7 @@ class Kernel(EllipsoidRegressor):
     """
 
     _latest: Any = None  # the last input and its ρ, since a label usually follows a question about the same input
+    _estimated: tuple[float, float] | None = None  # its centre and width, once they are asked for
 
     def __init__(
         self,
@@ -106,27 +102,7 @@ class Kernel(EllipsoidRegressor):
         self._forget()
 
     def attach(self, problem: Problem) -> Fit | None:
-        if not problem.relabelled:
-            return None  # Labels that never change are best learned one at a time, as it does alone.
-        design = problem.inputs(default=Observation(bias=False))
-        stated = self.signal is not None and (self.noise is not None or self.white) and self.norm_bound
-        if stated and not problem.calibrated:
-            return Refitted(ExactKernel(self, problem), problem)
-        pools = self.signal is None and design.per_action and design.width > 0 and problem.shared
-        if pools and (problem.long or problem.gamma or self.inducing or self.max_inputs):
-            return PooledFit(self, problem)
-        if self.inducing or self.max_inputs:
-            raise ValueError(
-                "inducing and max_inputs need the default kernel, shared stages, and features of the state alone; "
-                "leave them unset here"
-            )
-        settings = {"kernel": self.signal, "noise": self.sigma if self.noise is not None or self.white else None}
-        settings |= {name: getattr(self, name) for name in ("norm_bound", "ridge", "max_places", "slack")}
-        fit = inducing_fit(AdaptiveKernel(**settings), problem)
-        fit.pools = pools and not (
-            problem.recurs or problem.facts.deterministic
-        )  # Exact labels lose little by thinning.
-        return fit
+        return choose_fit(self, problem)
 
     def evidence(self, x: Any) -> float:
         """The noise's variance over the posterior's. With exact labels, it is 1 where the width is ε."""
@@ -148,14 +124,15 @@ class Kernel(EllipsoidRegressor):
     def estimate(self, x: Any) -> tuple[float, float]:
         vector = finite_vector("the input", x, self.dimension)
         self._catch_up()
-        return self._estimate(*self._project(vector))
+        estimate = self._estimated = self._estimate(*self._project(vector))
+        return estimate
 
     def _project(self, vector: Floats) -> tuple[Dictionary, float]:
         dictionary = self.dictionary or Dictionary(self.signal, len(vector))
         if self._latest and self._latest[0] == vector.tobytes():
             return dictionary, self._latest[1]
         residual = dictionary.project(vector)
-        self._latest = (vector.tobytes(), residual) if self.dictionary else None
+        self._latest, self._estimated = (vector.tobytes(), residual) if self.dictionary else None, None
         return dictionary, residual
 
     def update(self, x: Any, y: float) -> None:
@@ -205,7 +182,7 @@ class Kernel(EllipsoidRegressor):
         (dictionary, residual), model, self._latest = self._project(vector), self.model, None
         self.largest_prior = max(self.largest_prior, dictionary.prior)
         if self.interpolates or self._is_new_place(dictionary, residual, math.inf):
-            centre, width = self._estimate(dictionary, residual)
+            centre, width = self._estimated or self._estimate(dictionary, residual)
             if self._is_new_place(dictionary, residual, width):
                 residual = dictionary.add(vector, residual)
                 if self.interpolates:

@@ -9,8 +9,9 @@ it ends, so sparse inputs cost only what they fill in.
 import math
 
 import numpy as np
-from scipy.linalg import cholesky, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
+from rekwire._core import blas
 from rekwire._core.basics import Floats, Ints, require_memory
 from rekwire._core.native import Part, jit
 from rekwire._core.vectors import dot
@@ -126,7 +127,7 @@ class Factor(Part):
         upper[:size] *= roots[:, None]
         block = np.column_stack([inputs, labels])
         whitened = solve_triangular(upper, block.T, trans="T", check_finite=False)  # Its last row is the errors.
-        lower = cholesky(np.eye(len(block)) + whitened[:size].T @ whitened[:size], lower=True)
+        lower = blas.cholesky(whitened[:size].T @ whitened[:size], 1.0)
         errors = lower.diagonal() * solve_triangular(lower, whitened[size], lower=True)
         upper = lapack.dtpqrt(0, min(PANEL, size), upper, block, overwrite_a=True)[0][:size]
         roots = upper.diagonal().copy()
