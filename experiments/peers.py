@@ -1,6 +1,6 @@
-"""Runs one peer on one task, for the benchmarks. The peers need an environment of their own:
+"""Runs one peer on one task, for the benchmarks. The peers need an environment of their own; ours has Python 3.11:
 
-    python -m venv peers && peers/bin/pip install rlberry==0.6.0 gymnasium==0.29.1 numba simple-rl==0.811
+    python3.11 -m venv peers && peers/bin/pip install rlberry==0.6.0 gymnasium==0.29.1 numba simple-rl==0.811
 
 Then pass ``--peers peers/bin/python``, as an absolute path, to ``learning.py`` or ``speed.py``.
 """

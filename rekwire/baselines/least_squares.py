@@ -23,7 +23,8 @@ from rekwire._core.rows import ENDED, FIRST_ROW, Core, over_rows
 from rekwire._core.store import Transitions
 from rekwire._core.vectors import dot
 from rekwire.agents.agent import Agent, Binding
-from rekwire.features import Observation, OneHot, as_features
+from rekwire.features import as_features
+from rekwire.features.maps import plain_features
 from rekwire.regressors.design import Design
 from rekwire.regressors.linear.factor import Factor
 from rekwire.spaces import State
@@ -44,7 +45,7 @@ class LeastSquaresAgent(Agent):
 
     def over(self, task: Binding, ledger: Ledger, ridge: float, beta: float, noise: float, cap: float) -> Learner:
         features = task.features if self.features is None else as_features(self.features)
-        features = (features or (OneHot() if task.space.size else Observation())).bind(task.space)
+        features = (features or plain_features(task.space)).bind(task.space)
         ledger.settings["features"] = type(features).__name__
         return over_rows(LeastSquares(Design(features), task.facts.horizon, ridge, beta, noise, cap), task.space)
 

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 type Name = tuple[str, ...]  # A dotted name, such as ("self", "player", "x").
 
-_JUMPS = {*dis.hasjrel, *dis.hasjabs}
-
 
 class Use(NamedTuple):
     """One mention of a dotted name. It is ``certain`` if no branch skips it."""
@@ -28,7 +26,7 @@ def uses(code: CodeType) -> tuple[Use, ...]:
     branch_end = 0
     for step in dis.get_instructions(code):
         kind, value, certain = step.opname, step.argval, step.offset >= branch_end
-        if kind in ("LOAD_ATTR", "LOAD_METHOD"):
+        if kind == "LOAD_ATTR":
             name = (*name, value)
             continue
         if kind in ("COPY", "EXTENDED_ARG", "BUILD_SLICE") or (kind == "LOAD_CONST" and value in (None, slice(None))):
@@ -41,7 +39,7 @@ def uses(code: CodeType) -> tuple[Use, ...]:
         name = ()
         if "LOAD_FAST" in kind or kind in ("LOAD_GLOBAL", "LOAD_DEREF"):
             name = (value[-1] if isinstance(value, tuple) else value,)
-        if step.opcode in _JUMPS:
+        if step.opcode in dis.hasjump:
             branch_end = max(branch_end, value)
     return tuple(found)
 

@@ -150,9 +150,8 @@ class Comparison:
                     ]
                 )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            [*("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows), *self.notes()]
-        )
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
+        return "\n".join(lines + self.notes())
 
 
 class Comparisons(dict[str, Comparison]):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rekwire._core.basics import Floats, Ints, TooLargeError, positive, whole
-from rekwire.features.base import BoxFeatures, StateFeatures
-from rekwire.spaces import State
+from rekwire.features.base import BoxFeatures, FeatureMap, StateFeatures
+from rekwire.spaces import Space, State
 
 MAX_DENSE_FEATURES = 1_000_000
 DECAY = 1.5
@@ -40,6 +40,11 @@ class Observation(StateFeatures):
     def encode(self, state: State) -> tuple[None, Floats]:
         vector = self.space.vector(state)
         return None, np.append(vector, 1.0) if self.bias else vector
+
+
+def plain_features(space: Space) -> FeatureMap:
+    """Those of a learner that was given none: one-hot on a finite task, and otherwise the observation."""
+    return OneHot() if space.size else Observation()
 
 
 class Grid(BoxFeatures):

@@ -11,7 +11,8 @@ from rekwire._core.fields import Fields
 from rekwire._core.ledger import Ledger
 from rekwire._core.masks import Masks
 from rekwire._core.store import Transitions
-from rekwire.features import FeatureMap, Observation, OneHot
+from rekwire.features import FeatureMap
+from rekwire.features.maps import plain_features
 from rekwire.regressors.design import Design
 from rekwire.spaces import Space
 
@@ -134,10 +135,10 @@ class Problem:
     def inputs(self, default: FeatureMap | None = None) -> Design:
         """The features of every row, which the agent keeps from now on.
 
-        Without features of its own or a ``default``, they are one-hot on a finite task and otherwise the observation.
+        Without features of its own or a ``default``, they are the ``plain_features``.
         """
         if self.design is None:
-            features = self.features or (default or (OneHot() if self.space.size else Observation())).bind(self.space)
+            features = self.features or (default or plain_features(self.space)).bind(self.space)
             self.design = Design(features)
             self.ledger.settings["features"] = type(features).__name__
         return self.design
