@@ -40,15 +40,19 @@ class BatchRidge(Ridge):
 
 class Solver:
     def __init__(self, settings, data):
-        self.radius, self.inputs = settings.radius, data.inputs
-        self.weights = np.eye(data.group_count)[data.groups].T * data.counts  # [group, input]
-        penalty = settings.ridge * np.eye(data.inputs.shape[1])
-        self.inverses = np.linalg.inv([(data.inputs.T * own) @ data.inputs + penalty for own in self.weights])
+        self.radius, self.members, self.inverses, self.gains = settings.radius, [], [], []
+        for group in range(data.group_count):
+            own = np.flatnonzero(data.groups == group)
+            weighted = data.inputs[own].T * data.counts[own]
+            inverse = np.linalg.inv(weighted @ data.inputs[own] + settings.ridge * np.eye(len(weighted)))
+            self.members.append(own)
+            self.inverses.append(inverse)
+            self.gains.append(inverse @ weighted)
 
     def solve(self, targets):
-        return (self.inverses @ ((self.weights * targets.labels) @ self.inputs)[..., None])[..., 0]
+        return np.array([gain @ targets.labels[own] for gain, own in zip(self.gains, self.members, strict=True)])
 
     def probe(self, inputs):
-        leverages = ((inputs @ self.inverses) * inputs).sum(2).T
+        leverages = np.column_stack([np.vecdot(inputs @ inverse, inputs) for inverse in self.inverses])
         widths = self.radius * np.sqrt(leverages)
         return lambda thetas: (inputs @ thetas.T, widths), 1 / leverages

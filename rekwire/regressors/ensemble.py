@@ -63,6 +63,8 @@ class Ensemble(BatchRegressor):
 class Members:
     """The networks, on inputs in a metric's units. Each is a trained network plus a fixed prior."""
 
+    inducing: tuple[Any, Any] = None, None  # the points, and their hidden units
+
     def __init__(self, owner: Ensemble, metric: Metric, states: Floats) -> None:
         import torch
 
@@ -93,15 +95,17 @@ class Members:
         # Misfit on the labels, spread over the sample, stands in for the noise in the mean.
         self.misfit = float((self._outputs(batch) - targets).square().mean()) / len(labels) ** 0.5
 
-    def kernel(self, left: Floats, right: Floats) -> Floats:
-        """Products of all the members' hidden units."""
-        first, second = (
-            self._hidden(self._tensor(each), self.weights).transpose(0, 1).flatten(1) for each in (left, right)
-        )
-        return (first.double() @ second.double().T + 1).cpu().numpy()
+    def kernel(self, inducing: Floats, points: Floats) -> Floats:
+        """Products of all the members' hidden units. Those of the inducing points are kept."""
+        if inducing is not self.inducing[0]:
+            self.inducing = inducing, self._units(inducing)
+        return (self.inducing[1] @ self._units(points).T + 1).cpu().numpy()
 
     def disagreement(self, inputs: Floats) -> Floats:
         return (self._outputs(self._tensor(inputs)).var(dim=0) + self.misfit).sqrt().double().cpu().numpy()
+
+    def _units(self, inputs: Floats) -> Any:
+        return self._hidden(self._tensor(inputs), self.weights).transpose(0, 1).flatten(1).double()
 
     def _tensor(self, inputs: Floats) -> Any:
         return self.prior[0].new_tensor(self.metric(inputs).T / self.spread)
